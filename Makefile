@@ -6,7 +6,7 @@ COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-
 NOT_QUICK := browser or containers or deploy or gitea or libraries or oracle or policy or postgres or soak or vectors
 ORACLES := tests/senders/oracles/requirements
 LIBRARIES := tests/libraries/requirements
-CATCH_UP_ORACLES := tests/processor/catch_up/oracles/requirements
+CATCH_UP_ORACLES := tests/catch_up/oracles/requirements
 
 .PHONY: setup test demo lint bench soak mutants smoke oracles pins tools lint-stack
 .PHONY: deploy-test hosts-test containers-test gitea-test policy-test libraries
@@ -92,7 +92,7 @@ $(TOOLS) .tools/cdk: Makefile | $(READY)
 
 oracles: .tools/oracles .tools/catch-up-oracles .tools/node-oracles
 	PYTHONPATH=$< NODE_PATH=.tools/node-oracles/node_modules $(BIN)/pytest -m oracle tests/senders
-	PYTHONPATH=.tools/catch-up-oracles:$< $(BIN)/pytest -m oracle tests/processor/catch_up
+	PYTHONPATH=.tools/catch-up-oracles:$< $(BIN)/pytest -m oracle tests/catch_up
 
 lint-stack: .tools/sam .tools/checkov
 	SAM_CLI_TELEMETRY=0 .tools/sam/bin/sam validate --lint --region us-east-1

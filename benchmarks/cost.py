@@ -13,9 +13,9 @@ from benchmarks.report import Target
 from benchmarks.rig import Function, Json, Rig, batch_of, indexes_of
 from benchmarks.services import Call
 from webhook_inbox.aws.clients import Clients
+from webhook_inbox.catch_up import schedule
 from webhook_inbox.config import CANARY
 from webhook_inbox.model.event import EventRecord
-from webhook_inbox.runtime import catch_up_jobs
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.runtime.store import Store
 from webhook_inbox.tools.isolation import dummy_session
@@ -155,9 +155,9 @@ def _catch_up(rig: Rig, receiver: Function, megabytes: int) -> None:
     def run(name: str, ids: Sequence[str]) -> Usage:
         with rig.ours("Processor", LISTED=" ".join(ids)) as processor:
             for warmth in ("cold", "warm"):
-                request = catch_up_jobs.Request("listed", f"{name}-{warmth}", since=time.time() - HOUR / 2)
+                request = schedule.Request("listed", f"{name}-{warmth}", since=time.time() - HOUR / 2)
                 rig.endpoint.take_calls()
-                operator.table.put(catch_up_jobs.event_for(operator, request))
+                operator.table.put(schedule.event_for(operator, request))
                 asked = prices.billed(rig.endpoint.take_calls())
                 runs = rig.processed(processor, batch_of(rig.endpoint.take_stream()))
         if f'"listed":{len(ids)},"missing":0' not in runs[-1].log:

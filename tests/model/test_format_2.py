@@ -7,10 +7,10 @@ from tests.model import formats
 from tests.support import deliver, everything_stored, objects, send, signed
 from webhook_inbox import Retry, secret
 from webhook_inbox.aws.dynamodb import attributes, audit_log, counters
+from webhook_inbox.catch_up.state import CatchUpState, Scan
 from webhook_inbox.model.alerts import ChatState, Webhook
 from webhook_inbox.model.audit import AuditEntry
 from webhook_inbox.model.candidates import Candidates
-from webhook_inbox.model.catch_up import CatchUpState, Scan
 from webhook_inbox.model.control import BulkReplay, Notes, Pauses, WatchdogState
 from webhook_inbox.model.debounce import Window
 from webhook_inbox.model.erasures import Reapplied

@@ -6,8 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 from tests.model.samples import NOW, event
-from webhook_inbox.model import catch_up, unhandled
-from webhook_inbox.model.catch_up import MOST_IDS, Finding
+from webhook_inbox.catch_up import state as catch_up
+from webhook_inbox.catch_up.state import MOST_IDS, Finding
+from webhook_inbox.model import unhandled
 from webhook_inbox.model.control import Problem
 from webhook_inbox.model.unhandled import Sighting, Unhandled
 from webhook_inbox.units import DAY

@@ -9,10 +9,10 @@ from tests.proof.shop import CONFIG, Shop
 from tests.proof.simulation import Simulation
 from tests.proof.world import STACK, World
 from webhook_inbox import Listed, RetryLater
+from webhook_inbox.catch_up import schedule
+from webhook_inbox.catch_up.scan import STAY_BEHIND
+from webhook_inbox.catch_up.state import blank_state
 from webhook_inbox.config import CatchUp
-from webhook_inbox.model.catch_up import blank_state
-from webhook_inbox.processor.catch_up.scan import STAY_BEHIND
-from webhook_inbox.runtime import catch_up_jobs
 from webhook_inbox.senders import Reply
 from webhook_inbox.tools.admin import keys
 from webhook_inbox.units import MINUTE
@@ -99,7 +99,7 @@ def _catch_up(shop, struck, role):
         if role == "watchdog":
             world.tick()
         else:
-            world.operate(lambda operator: catch_up_jobs.schedule(operator, "shop", EVERY))
+            world.operate(lambda operator: schedule.schedule(operator, "shop", EVERY))
             world.clock.sleep(20)
     _each_ran_once(shop, ["delivery", "catch-up", "catch-up"])
     assert world.minutes(30, until=lambda: complete_to(shop, "shop") > delivered.payload["created"])

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from tests.senders.endpoint import Endpoint
 from webhook_inbox.api.listed import Listed
-from webhook_inbox.runtime.recovery import events_of
+from webhook_inbox.catch_up.listed_events import events_of
 from webhook_inbox.senders.keys import check_key
 
 STRIPE = {"id": "evt_1", "type": "invoice.paid"}

@@ -93,7 +93,7 @@ class Processor:
 
     def _run_internal(self, event: EventRecord, ends_at: float) -> None:
         if event.origin == CATCH_UP:
-            from webhook_inbox.processor.catch_up.job import internal_app  # Most inboxes never need its clients.
+            from webhook_inbox.catch_up.job import internal_app  # Most inboxes never need its clients.
 
             app = internal_app(self._services, self._app)
         elif event.type == drill.TYPE:

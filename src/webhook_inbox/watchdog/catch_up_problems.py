@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from webhook_inbox.catch_up.schedule import is_scheduled
+from webhook_inbox.catch_up.state import IDS_CHANGED, LOSS_SHOWN_FOR, POINTED_HERE, CatchUpState, Finding
 from webhook_inbox.config import CatchUp, Source
 from webhook_inbox.config.catch_up import VENDORS
-from webhook_inbox.model.catch_up import IDS_CHANGED, LOSS_SHOWN_FOR, POINTED_HERE, CatchUpState, Finding
 from webhook_inbox.model.control import Problem
-from webhook_inbox.runtime.catch_up_jobs import is_scheduled
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.units import HOUR, iso, span
 

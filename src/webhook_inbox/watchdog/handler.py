@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from webhook_inbox.runtime import catch_up_jobs, certificates, http_client, id_changes
+from webhook_inbox.catch_up import id_changes, schedule
+from webhook_inbox.runtime import certificates, http_client
 from webhook_inbox.runtime.services import Context, Services
 from webhook_inbox.senders.types import Certificates
 from webhook_inbox.watchdog import cleanup, field_paths, monitoring, oversized, recheck, spool_drain, waking
@@ -50,6 +51,6 @@ class Watchdog:
 
 def _schedule_catch_up(run: WatchdogRun) -> None:
     for name, source in run.services.config.sources.items():
-        if source.catch_up and catch_up_jobs.is_scheduled(run.services, source.catch_up):
+        if source.catch_up and schedule.is_scheduled(run.services, source.catch_up):
             with run.task("catch-up"):
-                catch_up_jobs.schedule(run.services, name, source.catch_up.every)
+                schedule.schedule(run.services, name, source.catch_up.every)

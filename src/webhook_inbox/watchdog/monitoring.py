@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
+from webhook_inbox.catch_up import schedule
 from webhook_inbox.model.control import Notes, Policy, Problem
 from webhook_inbox.model.refusals import Losses, Refusals
-from webhook_inbox.runtime import catch_up_jobs, topic
+from webhook_inbox.runtime import topic
 from webhook_inbox.watchdog import (
     canary,
     catch_up_problems,
@@ -72,7 +73,7 @@ def _measure(
         spool_seconds = run.spool_seconds()
     health_check = health.HealthCheck(services.config, services.stack.option, run.state, now, run.queue_backlog)
     problems = health_check.problems(work, spool_seconds, notes.announced, lost)
-    problems += catch_up_problems.problems(services, catch_up_jobs.states(services))
+    problems += catch_up_problems.problems(services, schedule.states(services))
     problems = catch_up_problems.replacing_silence(problems)
     silent = 0
     for name, source in services.config.sources.items():

@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from tests.processor.catch_up.conftest import connect, ids  # noqa: F401
+from tests.catch_up.conftest import connect, ids  # noqa: F401
 from tests.support import SHOP
 from webhook_inbox.config import inbox_toml
 from webhook_inbox.processor.secrets import provide_secrets

@@ -3,8 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.catch_up.conftest import connect, ids  # noqa: F401
 from tests.deploy.processes import eventually
-from tests.processor.catch_up.conftest import connect, ids  # noqa: F401
 from tests.support import SHOP
 from tests.tools.console.conftest import confirm, on_both_screens, press
 from webhook_inbox import App

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from webhook_inbox.api.app import type_matches
+from webhook_inbox.catch_up import schedule
+from webhook_inbox.catch_up.schedule import Request
+from webhook_inbox.catch_up.state import Scan, blank_scan
 from webhook_inbox.config import CANARY, Source
 from webhook_inbox.errors import ConfigError, InboxError
-from webhook_inbox.model.catch_up import Scan, blank_scan
 from webhook_inbox.model.event import EventRecord, event_key
 from webhook_inbox.model.item import token
-from webhook_inbox.runtime import catch_up_jobs
-from webhook_inbox.runtime.catch_up_jobs import Request
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders.listed import SANDBOX
 from webhook_inbox.units import iso
@@ -30,11 +30,11 @@ class Progress(NamedTuple):
 
 def start(services: Services, source: Source, since: float | None = None, *, dry_run: bool = False) -> Request:
     """Without `since`, it reads what a scheduled run would. Raises ConfigError if it may not run."""
-    catch_up_jobs.settings_of(services, source)
+    schedule.settings_of(services, source)
     if since is not None and since > services.clock():
         raise ConfigError('That time is in the future. Write "2h" for two hours ago; a date and time is in UTC.')
     request = Request(source.name, token(), since, dry_run)
-    services.table.insert(catch_up_jobs.event_for(services, request))
+    services.table.insert(schedule.event_for(services, request))
     return request
 
 
@@ -71,7 +71,7 @@ def subscriptions(
     services: Services, routes: Sequence[Mapping[str, Any]]
 ) -> Iterator[tuple[Literal["ok", "warning"], str]]:
     """For `inbox doctor`. It goes by what the last scan saw, since only the processor may read the API key."""
-    for name, state in catch_up_jobs.states(services).items():
+    for name, state in schedule.states(services).items():
         if state.subscribed is None or state.elsewhere:
             continue
         handled = {route["pattern"] for route in routes if route["source"] == name and not route["ignored"]}

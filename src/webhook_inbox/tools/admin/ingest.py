@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import msgspec
 
 from webhook_inbox.api.listed import Listed
+from webhook_inbox.catch_up import id_changes, listed_events
 from webhook_inbox.config import Source
 from webhook_inbox.errors import ConfigError, suggest
 from webhook_inbox.model.origin import INGEST
 from webhook_inbox.model.retention import REMEMBERED_FOR
 from webhook_inbox.payload import TooLarge
 from webhook_inbox.payload.json_text import children, load_json
-from webhook_inbox.runtime import id_changes, ingestion, recovery
+from webhook_inbox.runtime import ingestion
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import ExtractedEvent, catalogue
 from webhook_inbox.senders.listed import plain_ids
@@ -71,9 +72,9 @@ def read(services: Services, source: Source, data: bytes, *, envelope: bool) -> 
         try:
             found = _events_of(item.text, source, envelope)
             for event in found if source.keep else ():
-                recovery.prepare(services, source, event, INGEST)
-        except (recovery.Unusable, TooLarge) as error:
-            fix = _how_to_identify(source, envelope) if isinstance(error, recovery.Unidentified) else ""
+                listed_events.prepare(services, source, event, INGEST)
+        except (listed_events.Unusable, TooLarge) as error:
+            fix = _how_to_identify(source, envelope) if isinstance(error, listed_events.Unidentified) else ""
             raise _refusal(text, item.offset, f"{str(error).removesuffix('.')}.{fix}") from None
         events += found
     if not events:
@@ -134,8 +135,10 @@ def _is_sent_lists(source: Source) -> bool:
 def _as_event(body: str, source: Source) -> ExtractedEvent | None:
     """The first event that this body would make, if it makes any."""
     try:
-        return next(iter(recovery.events_of(source.sender, Listed(msgspec.Raw(body.encode(errors="replace"))))), None)
-    except recovery.Unusable:
+        return next(
+            iter(listed_events.events_of(source.sender, Listed(msgspec.Raw(body.encode(errors="replace"))))), None
+        )
+    except listed_events.Unusable:
         return None
 
 
@@ -144,19 +147,19 @@ def _events_of(text: str, source: Source, envelope: bool) -> list[ExtractedEvent
     value, sender = load_json(text), source.sender
     is_batch = isinstance(value, list) and _is_sent_lists(source) and not envelope
     if not (isinstance(value, dict) or is_batch):
-        raise recovery.Unusable(f"it is not a JSON object. {_FORMS}")
+        raise listed_events.Unusable(f"it is not a JSON object. {_FORMS}")
     if isinstance(value, dict) and not envelope:
         _refuse_wrapper(text, value, source)
-    events = recovery.events_of(sender, _opened(text, value) if envelope else Listed(msgspec.Raw(text.encode())))
+    events = listed_events.events_of(sender, _opened(text, value) if envelope else Listed(msgspec.Raw(text.encode())))
     # Only `timestamped` and the user's own declarations refuse a reused id, and their events need have no type.
     if sender.type and sender.reused_id != "refuse" and not all(event.type for event in events):
-        raise recovery.Unusable(
+        raise listed_events.Unusable(
             f"it has no type at {each(sender.type)[0]}, so it is not what {sender.name} sends. "
             'Export the bodies of the webhooks, or write each as {"type": ..., "body": ...} and add --envelope'
         )
     prefix = catalogue.entry(sender.name).id_prefix if catalogue.is_builtin(sender.name) else ""
     if isinstance(value, dict) and not envelope and not str(value.get("id")).startswith(prefix):
-        raise recovery.Unusable(
+        raise listed_events.Unusable(
             f'its id does not start with "{prefix}", so it is a table\'s row or another object, and not an event of '
             f'{sender.name}. Export the events themselves. If it is one, wrap it as {{"body": ...}}, and add --envelope'
         )
@@ -166,7 +169,7 @@ def _events_of(text: str, source: Source, envelope: bool) -> list[ExtractedEvent
 def _refuse_wrapper(text: str, value: dict[str, Any], source: Source) -> None:
     """A table's row holds the event in one column, and its own id would match no delivery."""
     if "body" in value and value.keys() <= set(_ENVELOPE_KEYS):
-        raise recovery.Unusable(
+        raise listed_events.Unusable(
             'it looks like an envelope. Add --envelope; or, if it is the body itself, wrap it as {"body": ...} too'
         )
     for name, start, end in children(text) if not source.sender.batch else ():
@@ -176,7 +179,7 @@ def _refuse_wrapper(text: str, value: dict[str, Any], source: Source) -> None:
         if inner and inner.type and _is_described_by(inner, _as_event(text, source)):
             path = f".{name}" if name.isidentifier() and name.isascii() else ".NAME"
             command = f"jq -c '{path} | fromjson'" if is_text else f"jq -c '{path}'"
-            raise recovery.Unusable(
+            raise listed_events.Unusable(
                 f"it looks like a table's row, with the event in its field {name[:40]!r}. `{command}` takes those out. "
                 'If it is the body itself, wrap it as {"body": ...}, and add --envelope'
             )
@@ -190,13 +193,13 @@ def _is_described_by(inner: ExtractedEvent, outer: ExtractedEvent | None) -> boo
 def _opened(line: str, fields: dict[str, Any]) -> Listed:
     for key in (key for key in fields if key not in _ENVELOPE_KEYS):
         known = suggest(key, _ENVELOPE_KEYS) or f" Its keys are {', '.join(_ENVELOPE_KEYS)}."
-        raise recovery.Unusable(f'an envelope has no key "{key[:40]}".{known}')
+        raise listed_events.Unusable(f'an envelope has no key "{key[:40]}".{known}')
     if not isinstance(body := fields.get("body"), dict | list | str):
-        raise recovery.Unusable('an envelope needs a "body", which is an object, a list or text')
+        raise listed_events.Unusable('an envelope needs a "body", which is an object, a list or text')
     try:
         given = msgspec.convert(fields, _Envelope)
     except msgspec.ValidationError as error:
-        raise recovery.Unusable(str(error).replace("`", "").replace("- at $.", "in ")) from None
+        raise listed_events.Unusable(str(error).replace("`", "").replace("- at $.", "in ")) from None
     as_written = {name: msgspec.Raw(line[start:end].encode()) for name, start, end in children(line)}["body"]
     return Listed(body if isinstance(body, str) else as_written, given.id, given.type, given.occurred_at, given.headers)
 
@@ -212,11 +215,11 @@ def plan(services: Services, source: Source, events: Sequence[ExtractedEvent], *
     """Changes nothing."""
     forgotten, ids_changed_at = services.clock() - REMEMBERED_FOR, id_changes.changed_at(services, source)
     oldest = 0 if include_old else max(forgotten, ids_changed_at)
-    recent = [event for event in events if not recovery.is_before(event, oldest)]
+    recent = [event for event in events if not listed_events.is_before(event, oldest)]
     sender, firsts = source.sender, dict[str | None, ExtractedEvent]()
     for event in recent:
         firsts.setdefault(event.id if sender.unique_id else ingestion.longer_id(sender, event), event)
-    new = recovery.missing(services, source, list(firsts.values()))
+    new = listed_events.missing(services, source, list(firsts.values()))
     return Plan(
         new, len(recent) - len(new), len(events) - len(recent), ids_changed_at if ids_changed_at > forgotten else None
     )
@@ -226,6 +229,6 @@ def store(services: Services, source: Source, events: Sequence[ExtractedEvent], 
     """Returns how many were new. It goes one at a time, to keep their order, and is safe to interrupt and repeat."""
     new = 0
     for event in events:
-        new += ingestion.admit(services, recovery.prepare(services, source, event, INGEST))
+        new += ingestion.admit(services, listed_events.prepare(services, source, event, INGEST))
         progress()
     return new

@@ -8,12 +8,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook_inbox.aws.clients import AWS_ERRORS
+from webhook_inbox.catch_up import schedule
+from webhook_inbox.catch_up.state import CatchUpState
 from webhook_inbox.config import Source
-from webhook_inbox.model.catch_up import CatchUpState
 from webhook_inbox.model.control import Notes, Pauses, Problem, SourceState, WatchdogState
 from webhook_inbox.model.refusals import Refusals
 from webhook_inbox.model.unhandled import Unhandled, type_key
-from webhook_inbox.runtime import catch_up_jobs
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.tools.admin import alerts
 from webhook_inbox.tools.admin.changes import paused_handlers
@@ -75,7 +75,7 @@ def status(services: Services, deployed_at: float = 0) -> HealthReport:
     health_check = health.HealthCheck(services.config, services.stack.option, state, now, queued=queued)
     announced, lost = table.load(Notes()).announced, table.load(Refusals()).sources
     problems = [*health_check.of_watchdog(deployed_at), *health_check.problems(work, spool_seconds, announced, lost)]
-    caught_up = catch_up_jobs.states(services)
+    caught_up = schedule.states(services)
     problems = catch_up_problems.replacing_silence([*problems, *catch_up_problems.problems(services, caught_up)])
     unhandled = _unhandled(services, state)
     paused = table.load(Pauses()).sources

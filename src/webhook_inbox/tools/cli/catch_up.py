@@ -5,11 +5,11 @@ from datetime import datetime
 
 import click
 
+from webhook_inbox.catch_up import schedule
+from webhook_inbox.catch_up.state import Scan
 from webhook_inbox.config import Source
 from webhook_inbox.config.catch_up import VENDORS
 from webhook_inbox.errors import InboxError
-from webhook_inbox.model.catch_up import Scan
-from webhook_inbox.runtime import catch_up_jobs
 from webhook_inbox.senders.listed import plain_ids
 from webhook_inbox.tools.admin import audit, catch_up
 from webhook_inbox.tools.admin.target import Target
@@ -43,7 +43,7 @@ def catch_up_now(
     30 days.
     """
     services, source = target.services, target.services.config.source(source_name)
-    settings = catch_up_jobs.settings_of(services, source)
+    settings = schedule.settings_of(services, source)
     start = options.selection_of(target, {"since": since}).since
     options.begin_change(target)
     if start and not dry_run:
@@ -77,7 +77,7 @@ def offer(target: Target, source: Source) -> None:
         output.note(f"  {line}", "cyan")
 
 
-def _wait(target: Target, request: catch_up_jobs.Request) -> Scan:
+def _wait(target: Target, request: schedule.Request) -> Scan:
     output.note("Waiting for the processor. If you press Ctrl-C, catch-up still continues.")
     clock, pause, told = target.services.clock, _FIRST_LOOK, {""}
     asked_at = clock()

@@ -5,9 +5,9 @@ import time
 
 from msgspec import Struct
 
+from webhook_inbox.catch_up import schedule
 from webhook_inbox.config import Source
 from webhook_inbox.errors import InboxError
-from webhook_inbox.runtime import catch_up_jobs
 from webhook_inbox.tools.admin import audit, catch_up
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.console.background import Report, noting_errors
@@ -57,13 +57,13 @@ class CatchUps:
         raise InboxError("This console did not start that catch-up.")
 
 
-def _follow(target: Target, source: Source, request: catch_up_jobs.Request, run: Run) -> None:
+def _follow(target: Target, source: Source, request: schedule.Request, run: Run) -> None:
     services = target.services
     with noting_errors(run):
         while not (found := catch_up.progress(services, request)).is_over:
             run.is_started, run.delay, run.listed = found.is_started, found.delay, found.scan.listed
             time.sleep(_LOOK_EVERY)
-        scan, settings = found.scan, catch_up_jobs.settings_of(services, source)
+        scan, settings = found.scan, schedule.settings_of(services, source)
         run.listed, run.missing, run.recovered = scan.listed, scan.missing, scan.recovered
         run.period, run.left_out = catch_up.period_of(scan), catch_up.left_out_of(scan)
         run.problems = tuple(" ".join(explain(source, settings, each, services.stack.option)) for each in scan.findings)

@@ -13,13 +13,14 @@ from typing import Any, Self
 
 from webhook_inbox.api import handler_secrets
 from webhook_inbox.api.app import App
+from webhook_inbox.catch_up import schedule
 from webhook_inbox.config import DEFAULT_ENVIRONMENT
 from webhook_inbox.model.control import Pauses
 from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.model.job import Job, Outcome, Status
 from webhook_inbox.model.origin import Origin
 from webhook_inbox.processor.handler import Processor
-from webhook_inbox.runtime import catch_up_jobs, scheduler
+from webhook_inbox.runtime import scheduler
 from webhook_inbox.runtime.telemetry import Line
 from webhook_inbox.runtime.topic import Message, unpack
 from webhook_inbox.senders import Delivery, Reply, samples
@@ -259,7 +260,7 @@ class Inbox:
         """`inbox dev` does not, since .env may hold a real key. Here a listing has only the test's `secrets`."""
         for name, source in self.engine.config.sources.items():
             if source.catch_up and not source.catch_up.api_url:
-                catch_up_jobs.schedule(self.engine.operator, name, source.catch_up.every)
+                schedule.schedule(self.engine.operator, name, source.catch_up.every)
 
     def _next_due(self) -> float:
         operator = self.engine.operator

@@ -61,9 +61,9 @@ def _hide_library(name: str | Path | None, bundle: Path) -> None:
 def _check_listings(app: Any, bundle: Path) -> None:
     import msgspec
 
+    from webhook_inbox.catch_up.listings import mistakes
     from webhook_inbox.config import Config
     from webhook_inbox.errors import ConfigError
-    from webhook_inbox.processor.listings import mistakes
 
     configs = msgspec.json.decode((bundle / "inbox.json").read_bytes(), type=dict[str, Config]).values()
     if found := dict.fromkeys(mistake for config in configs for mistake in mistakes(app, config, configs)):

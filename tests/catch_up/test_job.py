@@ -5,11 +5,11 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from tests.processor.catch_up.conftest import ids
-from tests.processor.catch_up.stand_ins import reply
+from tests.catch_up.conftest import ids
+from tests.catch_up.stand_ins import reply
 from tests.support import SHOP, items
 from webhook_inbox import Listed
-from webhook_inbox.runtime import catch_up_jobs
+from webhook_inbox.catch_up import schedule
 from webhook_inbox.tools.admin import events, ingest, status
 
 TOML = SHOP
@@ -129,7 +129,7 @@ def test_the_local_watchdog_schedules_nothing_that_may_reach_a_real_sender(conne
 
 
 def test_a_run_for_a_source_that_has_left_ends_quietly(inbox, app):
-    catch_up_jobs.schedule(inbox.engine.operator, "gone", 60)
+    schedule.schedule(inbox.engine.operator, "gone", 60)
     inbox.advance("1h")
     assert (len(internal_events(inbox)), subjects(inbox)) == (1, [])
     inbox.advance("8d")

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from webhook_inbox.api.listed import Listed, Listing
-from webhook_inbox.processor.catch_up.client import Client, Page
+from webhook_inbox.catch_up.client import Client, Page
 from webhook_inbox.units import HOUR
 
 # A listing has no cursor, so it is asked for this much at a time, and a long scan can stop and resume.

@@ -1,8 +1,8 @@
 """A Paddle destination's notifications: https://developer.paddle.com/api-reference/notifications/list-notifications"""
 
 from webhook_inbox.api.listed import Listed
-from webhook_inbox.processor.catch_up.client import BuiltInClient, Endpoint, Page, rfc3339
-from webhook_inbox.processor.catch_up.sender_api import Rejected
+from webhook_inbox.catch_up.client import BuiltInClient, Endpoint, Page, rfc3339
+from webhook_inbox.catch_up.sender_api import Rejected
 from webhook_inbox.units import DAY
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from webhook_inbox.api.listed import Listed
-from webhook_inbox.processor.catch_up.client import BuiltInClient, Endpoint, Page, Stub
+from webhook_inbox.catch_up.client import BuiltInClient, Endpoint, Page, Stub
 from webhook_inbox.units import DAY
 
 _NEXT_CURSOR = re.compile(r'[?&]cursor=([^&>]+)[^>]*>;\s*rel="next"')

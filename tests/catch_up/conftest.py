@@ -4,13 +4,13 @@ from contextlib import ExitStack
 import pytest
 from msgspec.structs import replace
 
-from tests.processor.catch_up.stand_ins import KEY, serving
+from tests.catch_up.stand_ins import KEY, serving
+from webhook_inbox.catch_up.scan import STAY_BEHIND, catch_up
+from webhook_inbox.catch_up.state import blank_state
+from webhook_inbox.catch_up.vendors import CLIENTS, client_for
 from webhook_inbox.config import inbox_toml
 from webhook_inbox.model import retention
-from webhook_inbox.model.catch_up import blank_state
 from webhook_inbox.model.event import new_event
-from webhook_inbox.processor.catch_up import CLIENTS, client_for
-from webhook_inbox.processor.catch_up.scan import STAY_BEHIND, catch_up
 from webhook_inbox.units import DAY
 from webhook_inbox.watchdog.catch_up_problems import problems
 

@@ -1,10 +1,11 @@
-"""Asks a sender what it sent, and takes in what the inbox lacks. `scan` does that, with a client from here."""
+"""The built-in clients: one for each sender whose API lists its past events."""
 
 from webhook_inbox.api.listed import Listing
+from webhook_inbox.catch_up import own_listing
+from webhook_inbox.catch_up.client import BuiltInClient, Client
+from webhook_inbox.catch_up.vendors import github, gocardless, paddle, paypal, polar, stripe, workos
 from webhook_inbox.config import CatchUp, Source
 from webhook_inbox.errors import ConfigError
-from webhook_inbox.processor.catch_up import github, gocardless, own_listing, paddle, paypal, polar, stripe, workos
-from webhook_inbox.processor.catch_up.client import BuiltInClient, Client
 from webhook_inbox.units import Clock
 
 CLIENTS: dict[str, type[BuiltInClient]] = {

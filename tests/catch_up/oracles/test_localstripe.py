@@ -8,8 +8,8 @@ import threading
 import pytest
 from werkzeug import Response
 
-from tests.processor.catch_up.conftest import counts
-from tests.processor.catch_up.stand_ins import KEY
+from tests.catch_up.conftest import counts
+from tests.catch_up.stand_ins import KEY
 from tests.stand_in import stand_in
 from webhook_inbox.senders import Delivery
 

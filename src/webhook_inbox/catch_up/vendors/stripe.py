@@ -1,8 +1,8 @@
 """Stripe's snapshot events: https://docs.stripe.com/api/events/list"""
 
 from webhook_inbox.api.listed import Listed
-from webhook_inbox.processor.catch_up.client import BuiltInClient, Endpoint, Page
-from webhook_inbox.processor.catch_up.sender_api import Rejected
+from webhook_inbox.catch_up.client import BuiltInClient, Endpoint, Page
+from webhook_inbox.catch_up.sender_api import Rejected
 from webhook_inbox.units import DAY
 
 

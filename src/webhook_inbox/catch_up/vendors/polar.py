@@ -3,7 +3,7 @@
 from typing import Any
 
 from webhook_inbox.api.listed import Listed
-from webhook_inbox.processor.catch_up.client import BuiltInClient, Endpoint, Page, Stub, rfc3339
+from webhook_inbox.catch_up.client import BuiltInClient, Endpoint, Page, Stub, rfc3339
 from webhook_inbox.units import DAY
 
 

@@ -8,9 +8,9 @@ from typing import ClassVar, NamedTuple
 
 from webhook_inbox.api.handler_secrets import secret
 from webhook_inbox.api.listed import Listed
+from webhook_inbox.catch_up.sender_api import Headers, Json, Rejected, SenderApi
 from webhook_inbox.config import CatchUp
 from webhook_inbox.errors import ConfigError
-from webhook_inbox.processor.catch_up.sender_api import Headers, Json, Rejected, SenderApi
 from webhook_inbox.units import Clock, iso
 
 

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
+from webhook_inbox.catch_up.state import IdForm, IdForms
 from webhook_inbox.config import Source
-from webhook_inbox.model.catch_up import IdForm, IdForms
 from webhook_inbox.model.item import digest
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Sender

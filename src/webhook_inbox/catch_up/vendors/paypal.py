@@ -4,7 +4,7 @@ from base64 import b64encode
 from urllib.parse import parse_qsl, urlsplit
 
 from webhook_inbox.api.listed import Listed
-from webhook_inbox.processor.catch_up.client import BuiltInClient, Endpoint, Page, rfc3339
+from webhook_inbox.catch_up.client import BuiltInClient, Endpoint, Page, rfc3339
 from webhook_inbox.units import DAY
 
 

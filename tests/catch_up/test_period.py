@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.processor.catch_up.conftest import counts, ids
-from tests.processor.catch_up.stand_ins import STAND_INS, iso
+from tests.catch_up.conftest import counts, ids
+from tests.catch_up.stand_ins import STAND_INS, iso
 from tests.support import SHOP, stored
 from webhook_inbox import Listed
 from webhook_inbox.model import retention

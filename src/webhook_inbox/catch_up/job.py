@@ -9,10 +9,10 @@ from webhook_inbox.api import handler_secrets
 from webhook_inbox.api.app import App
 from webhook_inbox.api.event import Event
 from webhook_inbox.api.retry import PermanentError, Retry, RetryLater
+from webhook_inbox.catch_up import scan, schedule
+from webhook_inbox.catch_up.vendors import client_for
 from webhook_inbox.config import CANARY
 from webhook_inbox.errors import ConfigError
-from webhook_inbox.processor.catch_up import client_for, scan
-from webhook_inbox.runtime import catch_up_jobs
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.units import MINUTE
 
@@ -30,7 +30,7 @@ def internal_app(services: Services, users: App) -> App:
 
     @app.on(CANARY, retry=_RETRY, timeout=_TIMEOUT)
     def catch_up(event: Event[Any]) -> None:
-        request = msgspec.json.decode(event.body, type=catch_up_jobs.Request)
+        request = msgspec.json.decode(event.body, type=schedule.Request)
         try:
             _run(services, users, request)
         except RetryLater:
@@ -42,12 +42,12 @@ def internal_app(services: Services, users: App) -> App:
     return app
 
 
-def _run(services: Services, users: App, request: catch_up_jobs.Request) -> None:
+def _run(services: Services, users: App, request: schedule.Request) -> None:
     if not request.base_url:  # 0.2.0 scheduled it during a deploy. The next run covers its period.
         return
     try:
         source = services.config.source(request.source)
-        settings = catch_up_jobs.settings_of(services, source)
+        settings = schedule.settings_of(services, source)
         client = client_for(source, settings, users.listings.get(source.name), services.clock)
     except ConfigError as error:
         raise PermanentError(str(error)) from None

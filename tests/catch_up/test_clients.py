@@ -5,13 +5,13 @@ import json
 import pytest
 from werkzeug import Response
 
-from tests.processor.catch_up.conftest import counts, ids
-from tests.processor.catch_up.stand_ins import KEY, STAND_INS, reply
+from tests.catch_up.conftest import counts, ids
+from tests.catch_up.stand_ins import KEY, STAND_INS, reply
 from tests.stand_in import stand_in
 from tests.support import everything_stored, stored
 from webhook_inbox import RetryLater
+from webhook_inbox.catch_up.vendors import CLIENTS
 from webhook_inbox.config.catch_up import VENDORS
-from webhook_inbox.processor.catch_up import CLIENTS
 from webhook_inbox.units import HOUR
 
 every_sender = pytest.mark.parametrize("name", CLIENTS)

@@ -7,15 +7,14 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from webhook_inbox.api.retry import RetryLater
+from webhook_inbox.catch_up import id_changes, listed_events, ownership, period
+from webhook_inbox.catch_up import state as rules
+from webhook_inbox.catch_up.client import Client, Endpoint, Page
+from webhook_inbox.catch_up.intake import Intake, OutOfTime, Tally
+from webhook_inbox.catch_up.sender_api import Rejected
+from webhook_inbox.catch_up.state import CatchUpState, Elsewhere, Finding, Scan
 from webhook_inbox.config import CatchUp, Source
-from webhook_inbox.model import catch_up as rules
-from webhook_inbox.model.catch_up import CatchUpState, Elsewhere, Finding, Scan
 from webhook_inbox.model.item import digest
-from webhook_inbox.processor.catch_up import ownership, period
-from webhook_inbox.processor.catch_up.client import Client, Endpoint, Page
-from webhook_inbox.processor.catch_up.intake import Intake, OutOfTime, Tally
-from webhook_inbox.processor.catch_up.sender_api import Rejected
-from webhook_inbox.runtime import id_changes, recovery
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.runtime.stack import Stack
 from webhook_inbox.units import MINUTE
@@ -177,7 +176,7 @@ class _Run:
         """The state is written first: after a crash between the two writes, the last page is only read again."""
         scan, now = self.scan, self.services.clock()
         awaited = [event_id for finding in self.state.findings for event_id in finding.ids]
-        arrived = set(recovery.stored(self.services, self.source.name, awaited))
+        arrived = set(listed_events.stored(self.services, self.source.name, awaited))
         self._change_state(lambda state: rules.without_arrived(rules.after_scan(state, scan, now), arrived))
         self._save()
         self.services.telemetry.log(

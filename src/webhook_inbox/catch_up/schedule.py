@@ -8,9 +8,9 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
+from webhook_inbox.catch_up.state import REQUEST_KEPT_FOR, CatchUpState, blank_state, started
 from webhook_inbox.config import CANARY, CatchUp, Source
 from webhook_inbox.errors import ConfigError
-from webhook_inbox.model.catch_up import REQUEST_KEPT_FOR, CatchUpState, blank_state, started
 from webhook_inbox.model.event import EventRecord, new_event
 from webhook_inbox.model.job import UNFINISHED
 from webhook_inbox.model.origin import CATCH_UP

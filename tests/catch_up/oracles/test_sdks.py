@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.processor.catch_up.conftest import ids
-from tests.processor.catch_up.stand_ins import KEY, iso, unix
+from tests.catch_up.conftest import ids
+from tests.catch_up.stand_ins import KEY, iso, unix
 
 pytestmark = pytest.mark.oracle
 

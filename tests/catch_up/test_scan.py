@@ -7,13 +7,13 @@ import pytest
 from msgspec.structs import replace
 from werkzeug import Response
 
-from tests.processor.catch_up.conftest import counts, ids
-from tests.processor.catch_up.stand_ins import reply
+from tests.catch_up.conftest import counts, ids
+from tests.catch_up.stand_ins import reply
 from tests.support import counting, everything_stored, failing, items
 from webhook_inbox import RetryLater
 from webhook_inbox.api.listed import Listed
+from webhook_inbox.catch_up.state import LOSS_SHOWN_FOR, blank_scan
 from webhook_inbox.errors import ConfigError
-from webhook_inbox.model.catch_up import LOSS_SHOWN_FOR, blank_scan
 from webhook_inbox.units import DAY, HOUR
 
 

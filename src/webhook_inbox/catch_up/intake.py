@@ -9,13 +9,14 @@ from webhook_inbox import payload
 from webhook_inbox.api.app import type_matches
 from webhook_inbox.api.listed import Listed
 from webhook_inbox.api.retry import RetryLater
+from webhook_inbox.catch_up import listed_events
+from webhook_inbox.catch_up.client import Stub
+from webhook_inbox.catch_up.sender_api import Rejected
+from webhook_inbox.catch_up.state import MOST_IDS, Finding
 from webhook_inbox.config import Source
-from webhook_inbox.model.catch_up import MOST_IDS, Finding
 from webhook_inbox.model.control import CatchUpCause
 from webhook_inbox.model.origin import CATCH_UP
-from webhook_inbox.processor.catch_up.client import Stub
-from webhook_inbox.processor.catch_up.sender_api import Rejected
-from webhook_inbox.runtime import ingestion, recovery
+from webhook_inbox.runtime import ingestion
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import ExtractedEvent
 
@@ -64,7 +65,7 @@ class Intake:
 
     def _take_stubs(self, stubs: dict[str, Stub]) -> None:
         self._seen.update(stubs)
-        known = recovery.stored(self.services, self.source.name, stubs)
+        known = listed_events.stored(self.services, self.source.name, stubs)
         self.tally.listed += len(known)
         for stub in (stub for stub in stubs.values() if stub.id not in known):
             if stub.id in self.given_up:
@@ -74,7 +75,7 @@ class Intake:
             self._stop_if_late()
             try:
                 self._take_bodies([self._fetch(stub)])
-            except recovery.Unusable as error:
+            except listed_events.Unusable as error:
                 self.tally.listed += 1
                 self._leave("unusable", str(error), stub.id)
 
@@ -85,12 +86,12 @@ class Intake:
         except Rejected as rejection:
             if rejection.cause == "key-refused":
                 raise
-            raise recovery.Unusable(f"the sender does not give its body: {rejection}") from None
+            raise listed_events.Unusable(f"the sender does not give its body: {rejection}") from None
         except OSError as error:
             self.tally.has_unfetched = True
-            raise recovery.Unusable(f"the sender has not given its body so far: {error}") from None
+            raise listed_events.Unusable(f"the sender has not given its body so far: {error}") from None
         if listed is None:
-            raise recovery.Unusable("the sender no longer has its body")
+            raise listed_events.Unusable("the sender no longer has its body")
         return listed
 
     def _take_bodies(self, rows: Iterable[Listed]) -> None:
@@ -99,7 +100,7 @@ class Intake:
         wanted = [event for key, event in events.items() if key not in self._seen and self._is_wanted(event)]
         self._seen.update(events)
         self.tally.listed += len(wanted)
-        for event in recovery.missing(self.services, self.source, wanted):
+        for event in listed_events.missing(self.services, self.source, wanted):
             self._stop_if_late()
             if difference := self._version_difference(event):
                 self._leave("other-version", difference, event.id)
@@ -108,15 +109,15 @@ class Intake:
 
     def _events_of(self, row: Listed) -> list[ExtractedEvent]:
         try:
-            return recovery.events_of(self.source.sender, row)
-        except recovery.Unusable as error:
+            return listed_events.events_of(self.source.sender, row)
+        except listed_events.Unusable as error:
             self.tally.listed += 1
             self._leave("unusable", str(error), None)
             return []
 
     def _is_wanted(self, event: ExtractedEvent) -> bool:
         is_subscribed = all(any(type_matches(each, event.type) for each in patterns) for patterns in self.filters)
-        return is_subscribed and not recovery.is_before(event, self.oldest)
+        return is_subscribed and not listed_events.is_before(event, self.oldest)
 
     def _version_difference(self, event: ExtractedEvent) -> str | None:
         if not (delivered := self.api_version):
@@ -126,8 +127,8 @@ class Intake:
 
     def _recover(self, event: ExtractedEvent) -> None:
         try:
-            incoming = recovery.prepare(self.services, self.source, event, CATCH_UP)
-        except recovery.Unusable as error:
+            incoming = listed_events.prepare(self.services, self.source, event, CATCH_UP)
+        except listed_events.Unusable as error:
             self._leave("unusable", str(error), event.id)
             return
         if self.dry_run:

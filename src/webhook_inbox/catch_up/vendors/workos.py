@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from webhook_inbox.api.listed import Listed
-from webhook_inbox.processor.catch_up.client import BuiltInClient, Endpoint, Page, rfc3339
+from webhook_inbox.catch_up.client import BuiltInClient, Endpoint, Page, rfc3339
 from webhook_inbox.units import DAY
 
 

@@ -5,10 +5,10 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from tests.processor.catch_up.conftest import ids
-from tests.processor.catch_up.stand_ins import SIGNING_SECRET, reply
+from tests.catch_up.conftest import ids
+from tests.catch_up.stand_ins import SIGNING_SECRET, reply
 from tests.support import everything_stored
-from webhook_inbox.runtime import catch_up_jobs
+from webhook_inbox.catch_up import schedule
 from webhook_inbox.runtime.stack import Stack
 from webhook_inbox.units import HOUR
 
@@ -64,7 +64,7 @@ def test_the_processor_learns_the_url_from_whoever_starts_the_run(calls, connect
     shop.sender.calls, missed = calls, shop.happen(1)
     shop.wait(600)
     shop.services.stack = replace(shop.services.stack, base_url=DOMAIN, api="abc123")
-    catch_up_jobs.schedule(shop.services, "shop", 60)
+    schedule.schedule(shop.services, "shop", 60)
     inbox.process()
     assert ids(ran) == ids(missed)
 

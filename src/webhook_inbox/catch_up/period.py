@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from webhook_inbox.model.catch_up import IDS_CHANGED, CatchUpState, Finding, Scan
+from webhook_inbox.catch_up.state import IDS_CHANGED, CatchUpState, Finding, Scan
 from webhook_inbox.model.retention import REMEMBERED_FOR
 from webhook_inbox.units import HOUR, MINUTE, iso, span
 

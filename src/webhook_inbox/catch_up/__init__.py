@@ -1,0 +1,1 @@
+"""Catch-up: asks a sender what it sent, and takes in what the inbox lacks."""
