@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tests.model import formats
 from tests.support import deliver, everything_stored, objects, send, signed
 from webhook_inbox import Retry, secret
-from webhook_inbox.aws.dynamodb import attributes, audit_log, counters
+from webhook_inbox.aws.dynamodb import attributes, audit_log
 from webhook_inbox.catch_up.state import CatchUpState, Scan
 from webhook_inbox.model.alerts import ChatState, Webhook
 from webhook_inbox.model.audit import AuditEntry
@@ -19,9 +19,10 @@ from webhook_inbox.model.job import JobRecord
 from webhook_inbox.model.locks import Lock
 from webhook_inbox.model.paths import Paths
 from webhook_inbox.model.rates import Rate
-from webhook_inbox.model.refusals import Occupancy, Recheck, Refusals
 from webhook_inbox.model.unhandled import Unhandled
 from webhook_inbox.processor.secrets import provide_secrets
+from webhook_inbox.quarantine import counters
+from webhook_inbox.quarantine.items import Occupancy, Recheck, Refusals
 from webhook_inbox.runtime import keyring
 from webhook_inbox.senders import Delivery
 from webhook_inbox.tools.admin import changes, events, keys

@@ -12,7 +12,7 @@ from webhook_inbox.model.alerts import ChatState
 from webhook_inbox.model.audit import PARTITION
 from webhook_inbox.model.control import Notes, Pauses, WatchdogState
 from webhook_inbox.model.erasures import Reapplied
-from webhook_inbox.model.refusals import Recheck, Refusals
+from webhook_inbox.quarantine.items import Recheck, Refusals
 from webhook_inbox.watchdog.oversized import Checked
 
 pytestmark = pytest.mark.policy

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support import SHOP, failing, minutes, rows, signed, stored
-from webhook_inbox.runtime.refusal_reasons import REFUSAL_REASONS, refusal_advice
+from webhook_inbox.quarantine.reasons import REFUSAL_REASONS, refusal_advice
 from webhook_inbox.senders.types import Reason
 from webhook_inbox.tools.admin import id_import
 

@@ -6,14 +6,15 @@ from msgspec.structs import replace
 
 from tests.model.samples import NOW, event, with_handlers
 from tests.support import SHOP, counting, failing, items
-from webhook_inbox.aws.dynamodb import attributes, candidates, counters
+from webhook_inbox.aws.dynamodb import attributes, candidates
 from webhook_inbox.aws.dynamodb.table import Marker, Table, TableBusy
 from webhook_inbox.aws.secrets_manager import Secret
 from webhook_inbox.errors import InboxError
 from webhook_inbox.model.candidates import Candidates, candidates_key
 from webhook_inbox.model.event_jobs import EventJobs
-from webhook_inbox.model.refusals import MOST_BYTES, Counted
 from webhook_inbox.model.versions import LaterVersion
+from webhook_inbox.quarantine import counters
+from webhook_inbox.quarantine.items import MOST_BYTES, Counted
 from webhook_inbox.tools.admin.aws_errors import explain
 
 TOML = SHOP

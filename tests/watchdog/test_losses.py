@@ -2,8 +2,8 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support import SHOP, deliver, items, metric, minutes, send, signed, subjects
-from webhook_inbox.aws.dynamodb import counters
 from webhook_inbox.model.event import new_event
+from webhook_inbox.quarantine import counters
 from webhook_inbox.tools.admin import keys
 from webhook_inbox.tools.admin.status import status
 

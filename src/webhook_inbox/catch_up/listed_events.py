@@ -10,8 +10,9 @@ from webhook_inbox.api.listed import Listed
 from webhook_inbox.config import Source
 from webhook_inbox.model.event import EventRecord, IncomingEvent, event_key
 from webhook_inbox.payload.content_types import JSON
-from webhook_inbox.runtime import ingestion, traces
-from webhook_inbox.runtime.refusal_reasons import REFUSAL_REASONS
+from webhook_inbox.quarantine import traces
+from webhook_inbox.quarantine.reasons import REFUSAL_REASONS
+from webhook_inbox.runtime import ingestion
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Delivery, ExtractedEvent, Refused, Sender
 from webhook_inbox.senders.extract import MAX_LABEL, bounded_id

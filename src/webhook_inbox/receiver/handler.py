@@ -9,14 +9,14 @@ from msgspec.structs import replace
 from webhook_inbox import senders
 from webhook_inbox.config import CANARY, Source
 from webhook_inbox.model.event import IncomingEvent
+from webhook_inbox.quarantine.reasons import REFUSED
 from webhook_inbox.receiver import gateway, refusals
 from webhook_inbox.runtime import certificates, ingestion
-from webhook_inbox.runtime.refusal_reasons import REFUSED
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Delivery, Key, Refused, Reply, Verified
 
 if TYPE_CHECKING:
-    from webhook_inbox.receiver.recorder import Recorder
+    from webhook_inbox.quarantine.recorder import Recorder
 
 # Storing one by one may take this share of the sender's deadline, and never more than the limit below.
 # The rest of a batch is spooled in one call.
@@ -57,7 +57,7 @@ class Receiver:
 
     @cached_property
     def _recorder(self) -> "Recorder":
-        from webhook_inbox.receiver.recorder import Recorder  # A good delivery does not pay for this import.
+        from webhook_inbox.quarantine.recorder import Recorder  # A good delivery does not pay for this import.
 
         return Recorder(self._services)
 

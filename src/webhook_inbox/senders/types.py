@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-# runtime/refusal_reasons.py says what each means.
+# quarantine/reasons.py says what each means.
 Reason = Literal[
     "method",
     "no_key",

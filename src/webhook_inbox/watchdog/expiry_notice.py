@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from webhook_inbox.aws import s3
 from webhook_inbox.config import Source
-from webhook_inbox.model.refusals import Recheck
+from webhook_inbox.quarantine.items import Recheck
+from webhook_inbox.quarantine.store import Quarantine
 from webhook_inbox.runtime import manual
-from webhook_inbox.runtime.quarantine import Quarantine
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.runtime.topic import Message, add_to_digest
 from webhook_inbox.units import DAY, iso

@@ -6,8 +6,8 @@ from functools import partial
 from webhook_inbox.config import Config, Source
 from webhook_inbox.model.control import Problem, SourceState, WatchdogState
 from webhook_inbox.model.job import DEFAULT_HANDLER
-from webhook_inbox.model.refusals import Losses
-from webhook_inbox.runtime.refusal_reasons import REFUSAL_REASONS
+from webhook_inbox.quarantine.items import Losses
+from webhook_inbox.quarantine.reasons import REFUSAL_REASONS
 from webhook_inbox.units import DAY, MINUTE, iso, span
 from webhook_inbox.watchdog import losses
 from webhook_inbox.watchdog.queue_stats import COUNTED_UP_TO, QueueStats

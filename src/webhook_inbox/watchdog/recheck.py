@@ -10,14 +10,14 @@ import msgspec
 from msgspec.structs import replace
 
 from webhook_inbox.aws import s3
-from webhook_inbox.aws.dynamodb import counters
 from webhook_inbox.config import Source
 from webhook_inbox.model.control import Notes
 from webhook_inbox.model.item import digest
-from webhook_inbox.model.refusals import Recheck
+from webhook_inbox.quarantine import counters
+from webhook_inbox.quarantine.items import Recheck
+from webhook_inbox.quarantine.readmit import Release
+from webhook_inbox.quarantine.store import LANDED_AFTER, Quarantine
 from webhook_inbox.runtime import manual
-from webhook_inbox.runtime.quarantine import LANDED_AFTER, Quarantine
-from webhook_inbox.runtime.release import Release
 from webhook_inbox.runtime.topic import Message, add_to_digest
 from webhook_inbox.senders import Key
 from webhook_inbox.senders.types import Certificates

@@ -18,8 +18,9 @@ from webhook_inbox.model.locks import Lock
 from webhook_inbox.model.versions import UPGRADE, LaterVersion
 from webhook_inbox.payload.search import Match, matches, matches_in
 from webhook_inbox.payload.tokens import may_hold
-from webhook_inbox.runtime import ingestion, traces
-from webhook_inbox.runtime.quarantine import claimed_events
+from webhook_inbox.quarantine import traces
+from webhook_inbox.quarantine.store import claimed_events
+from webhook_inbox.runtime import ingestion
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.runtime.store import Store, decompress
 from webhook_inbox.senders.engine import LARGEST_BODY

@@ -9,12 +9,13 @@ from msgspec import Struct
 
 from webhook_inbox.aws.fan_out import fan_out
 from webhook_inbox.config import Source
-from webhook_inbox.model.refusals import RefusedRequest
 from webhook_inbox.model.versions import LaterVersion
 from webhook_inbox.payload.search import Match, matches, matches_in
-from webhook_inbox.runtime import certificates, release
-from webhook_inbox.runtime.quarantine import FOLDER, Quarantine, delivery_of
-from webhook_inbox.runtime.refusal_reasons import REFUSAL_REASONS, refusal_advice
+from webhook_inbox.quarantine import readmit
+from webhook_inbox.quarantine.items import RefusedRequest
+from webhook_inbox.quarantine.reasons import REFUSAL_REASONS, refusal_advice
+from webhook_inbox.quarantine.store import FOLDER, Quarantine, delivery_of
+from webhook_inbox.runtime import certificates
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Delivery, Key, Refused
 from webhook_inbox.senders.content import content_of, inflated
@@ -89,7 +90,7 @@ def _explanation(services: Services, source: Source, request: RefusedRequest, ke
     fetch = _certificates(services, own)
     if why := explain(source.sender, delivery, own, request.received_at, others, fetch):
         return why
-    if explain(source.sender, delivery, release.keys_for(request, own), request.received_at, {}, fetch):
+    if explain(source.sender, delivery, readmit.keys_for(request, own), request.received_at, {}, fetch):
         return "It came before its key was taken from the sender, so it could be a stranger's. Have it sent again."
     if request.reason == "id_reused":
         advice = refusal_advice(source, request.reason, services.stack.option)
@@ -101,11 +102,11 @@ def _certificates(services: Services, keys: Sequence[Key]) -> Certificates:
     return local_certificates(keys) if services.stack.is_local else certificates.fetch
 
 
-def retry(services: Services, source: Source, progress: Progress = lambda: None) -> Counter[release.Verdict]:
+def retry(services: Services, source: Source, progress: Progress = lambda: None) -> Counter[readmit.Verdict]:
     """Verify each request now, oldest first, and ingest those that pass."""
-    keys, verdicts = services.signing_keys().get(source.name, []), Counter[release.Verdict]()
+    keys, verdicts = services.signing_keys().get(source.name, []), Counter[readmit.Verdict]()
     quarantine, ruled_out = Quarantine(services, source.name), set[str]()
-    with release.Release(services, source, keys, _certificates(services, keys)) as releasing:
+    with readmit.Release(services, source, keys, _certificates(services, keys)) as releasing:
         for key, may_pass in _side_by_side(releasing.may_pass, quarantine.waiting()):
             if may_pass:
                 verdicts[releasing.attempt(key)] += 1

@@ -12,8 +12,8 @@ from webhook_inbox.catch_up import schedule
 from webhook_inbox.catch_up.state import CatchUpState
 from webhook_inbox.config import Source
 from webhook_inbox.model.control import Notes, Pauses, Problem, SourceState, WatchdogState
-from webhook_inbox.model.refusals import Refusals
 from webhook_inbox.model.unhandled import Unhandled, type_key
+from webhook_inbox.quarantine.items import Refusals
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.tools.admin import alerts
 from webhook_inbox.tools.admin.changes import paused_handlers

@@ -6,14 +6,14 @@ from collections import Counter
 import click
 
 from webhook_inbox import units
-from webhook_inbox.aws.dynamodb import counters
 from webhook_inbox.config import Source
 from webhook_inbox.errors import InboxError
 from webhook_inbox.model.control import WatchdogState
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.origin import CATCH_UP, INGEST
-from webhook_inbox.model.refusals import Counted
-from webhook_inbox.runtime.refusal_reasons import REFUSAL_REASONS, refusal_advice
+from webhook_inbox.quarantine import counters
+from webhook_inbox.quarantine.items import Counted
+from webhook_inbox.quarantine.reasons import REFUSAL_REASONS, refusal_advice
 from webhook_inbox.senders import Key, catalogue
 from webhook_inbox.tools.admin import events
 from webhook_inbox.tools.admin.target import Target

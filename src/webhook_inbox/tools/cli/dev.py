@@ -10,7 +10,7 @@ import click
 
 from webhook_inbox.config import CANARY
 from webhook_inbox.config.inbox_toml import key_variable
-from webhook_inbox.runtime.refusal_reasons import REFUSAL_REASONS, REFUSED
+from webhook_inbox.quarantine.reasons import REFUSAL_REASONS, REFUSED
 from webhook_inbox.runtime.telemetry import Line
 from webhook_inbox.senders import Key
 from webhook_inbox.tools.cli import options, output

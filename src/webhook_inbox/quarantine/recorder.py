@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from webhook_inbox.aws.dynamodb import counters
 from webhook_inbox.config import Source
-from webhook_inbox.model.refusals import SMALL_REQUEST, Counted
-from webhook_inbox.runtime import quarantine
-from webhook_inbox.runtime.refusal_reasons import COUNTED_EXACTLY, JUNK, RECOVERABLE
+from webhook_inbox.quarantine import counters, store
+from webhook_inbox.quarantine.items import SMALL_REQUEST, Counted
+from webhook_inbox.quarantine.reasons import COUNTED_EXACTLY, JUNK, RECOVERABLE
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Delivery, Key, Refused, Sender
 from webhook_inbox.senders.content import content_of
@@ -78,11 +77,11 @@ class Recorder:
     def _keep(self, source: Source, delivery: Delivery, reason: str, arrival: float) -> bool:
         room = (source.name, True)
         try:
-            data = msgspec.json.encode(quarantine.request_of(source.sender, delivery, reason, arrival))
+            data = msgspec.json.encode(store.request_of(source.sender, delivery, reason, arrival))
             room = (source.name, len(data) <= SMALL_REQUEST)
             if arrival < self._closed_until.get(room, 0):
                 return False
-            if quarantine.Quarantine(self._services, source.name).put(data, arrival):
+            if store.Quarantine(self._services, source.name).put(data, arrival):
                 return True
             self._closed_until[room] = arrival + _FULL_FOR
         except Exception as error:

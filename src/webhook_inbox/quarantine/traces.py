@@ -13,9 +13,9 @@ from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.config import Source
 from webhook_inbox.model.event import event_key
 from webhook_inbox.model.item import digest
-from webhook_inbox.model.refusals import Trace, trace_key
 from webhook_inbox.model.retention import REMEMBERED_FOR
 from webhook_inbox.payload.search import field_texts
+from webhook_inbox.quarantine.items import Trace, trace_key
 from webhook_inbox.runtime.ingestion import is_another_event, longer_id
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import ExtractedEvent

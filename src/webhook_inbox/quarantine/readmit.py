@@ -7,16 +7,16 @@ from typing import Literal
 from msgspec.structs import replace
 
 from webhook_inbox import senders
-from webhook_inbox.aws.dynamodb import counters
 from webhook_inbox.config import Source
 from webhook_inbox.model import origin
 from webhook_inbox.model.event import IncomingEvent
 from webhook_inbox.model.item import digest
 from webhook_inbox.model.lifecycle import FIRST_WAKE_DELAY
-from webhook_inbox.model.refusals import Counted, RefusedRequest
 from webhook_inbox.model.versions import LaterVersion
-from webhook_inbox.runtime import ingestion, traces
-from webhook_inbox.runtime.quarantine import Quarantine, claimed_events, delivery_of
+from webhook_inbox.quarantine import counters, traces
+from webhook_inbox.quarantine.items import Counted, RefusedRequest
+from webhook_inbox.quarantine.store import Quarantine, claimed_events, delivery_of
+from webhook_inbox.runtime import ingestion
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Key, Refused
 from webhook_inbox.senders.types import LEARNED, Certificates

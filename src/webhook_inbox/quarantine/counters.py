@@ -11,7 +11,8 @@ from webhook_inbox.aws.clients import error_code
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.aws.dynamodb.table import Table
 from webhook_inbox.model.item import token
-from webhook_inbox.model.refusals import (
+from webhook_inbox.model.versions import check_version
+from webhook_inbox.quarantine.items import (
     MOST_BYTES,
     MOST_REQUESTS,
     REMEMBERED_FOR,
@@ -20,7 +21,6 @@ from webhook_inbox.model.refusals import (
     Fate,
     occupancy_key,
 )
-from webhook_inbox.model.versions import check_version
 from webhook_inbox.units import HOUR
 
 _VERSION = {"N": "2"}

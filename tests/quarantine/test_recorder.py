@@ -6,8 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support import SHOP, counting, deliver, failing, minutes, objects, signed
-from webhook_inbox.aws.dynamodb import counters
-from webhook_inbox.runtime.quarantine import Quarantine
+from webhook_inbox.quarantine import counters
+from webhook_inbox.quarantine.store import Quarantine
 
 TOML = f"""{SHOP}max_body = "1KB"
 [sources.kept]

@@ -9,11 +9,11 @@ import msgspec
 from msgspec.structs import replace
 
 from webhook_inbox.aws import s3
-from webhook_inbox.aws.dynamodb import counters
 from webhook_inbox.config import Source
 from webhook_inbox.config.quarantine import DEFAULT_SPAN
 from webhook_inbox.model import versions
-from webhook_inbox.model.refusals import Occupancy, Recheck, RefusedRequest, occupancy_key
+from webhook_inbox.quarantine import counters
+from webhook_inbox.quarantine.items import Occupancy, Recheck, RefusedRequest, occupancy_key
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Delivery, ExtractedEvent, Key, Refused, Sender
 from webhook_inbox.senders.content import content_of, inflated

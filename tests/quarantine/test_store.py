@@ -4,9 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support import SHOP, failing, signed
-from webhook_inbox.aws.dynamodb import counters
-from webhook_inbox.runtime.quarantine import Quarantine, _needs, delivery_of, request_of
-from webhook_inbox.runtime.release import Release, keys_for
+from webhook_inbox.quarantine import counters
+from webhook_inbox.quarantine.readmit import Release, keys_for
+from webhook_inbox.quarantine.store import Quarantine, _needs, delivery_of, request_of
 from webhook_inbox.senders import Delivery, Key
 from webhook_inbox.senders.types import LEARNED
 
@@ -41,7 +41,7 @@ def release(inbox):
     ("source", "headers", "query"), [("shop", [], ""), ("url", ["host"], "id=1"), ("query", [], "id=1")]
 )
 def test_the_host_and_the_query_are_kept_only_for_a_sender_that_reads_them(inbox, monkeypatch, source, headers, query):
-    monkeypatch.setattr("webhook_inbox.runtime.quarantine._needs", _needs.__wrapped__)  # Not an earlier test's answer.
+    monkeypatch.setattr("webhook_inbox.quarantine.store._needs", _needs.__wrapped__)  # Not an earlier test's answer.
     request = kept(inbox, source)
     assert (list(request.headers), request.query) == (headers, query)
 
