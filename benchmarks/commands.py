@@ -23,7 +23,7 @@ from benchmarks.report import Target
 from benchmarks.rig import Rig
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.model.event import new_event
-from webhook_inbox.runtime import http_client
+from webhook_inbox.runtime import http
 from webhook_inbox.senders.sign import compose
 from webhook_inbox.tools.local import discovery
 from webhook_inbox.tools.local.disk import Disk, Saved
@@ -162,7 +162,7 @@ def _deliver(rig: Rig, project: Project, url: str) -> float:
     delivery = compose(sender, rig.keys["payments"], url=f"{url}/payments", now=time.time())
     time.sleep(0.05)  # So that the deliveries meet `inbox dev` at different points of its own work.
     started = time.perf_counter()
-    if (reply := http_client.post(delivery)).status != 200:
+    if (reply := http.post(delivery)).status != 200:
         raise RuntimeError(f"The delivery got {reply.status}, so its time means nothing.")
     return time.perf_counter() - started
 

@@ -56,7 +56,7 @@ def test_the_receiver_imports_little_and_the_logs_are_json_without_the_payload(i
     ]
     assert line.keys() == {"level", "message", "source", "id", "Accepted", "Stack", "Source", "_aws"}
     heavy = {"boto3", "pydantic", "handlers", "cryptography", "tomllib", "asyncio", "yaml", "click", "rich"}
-    heavy |= {"concurrent.futures.thread", "webhook_inbox.aws.dynamodb.indexes"}
+    heavy |= {"concurrent.futures.thread", "webhook_inbox.runtime.indexes"}
     assert heavy.isdisjoint(result["modules"])
     assert not any("catch_up" in name or "webhook_inbox.api" in name for name in result["modules"])
 

@@ -23,7 +23,7 @@ from webhook_inbox.errors import ConfigError
 from webhook_inbox.model.item import digest
 from webhook_inbox.payload.file import as_json_value
 from webhook_inbox.payload.formats import is_xml
-from webhook_inbox.runtime import http_client
+from webhook_inbox.runtime import http
 from webhook_inbox.senders import Key, Reply, Sender, catalogue
 from webhook_inbox.senders.keys import check_key
 from webhook_inbox.senders.sign import compose
@@ -49,7 +49,7 @@ def to_http(url: str, *, secret: str, timeout: Duration = 10) -> Handler:
     def forward_to_http(event: Event[Any]) -> None:
         body = _envelope(event).encode()
         signed = compose(sender, _key(sender, secret), url=url, now=time.time(), id=event.idempotency_key, body=body)
-        _judge(http_client.post(signed, reply_timeout), target.netloc)
+        _judge(http.post(signed, reply_timeout), target.netloc)
 
     return forward_to_http
 

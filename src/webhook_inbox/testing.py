@@ -39,7 +39,7 @@ def inbox(
     inbox_project: "Project", monkeypatch: pytest.MonkeyPatch, request: pytest.FixtureRequest
 ) -> Iterator["Inbox"]:
     """An empty inbox with the project's sources and handlers. Handlers' own AWS calls go to its emulator."""
-    from webhook_inbox.processor import user_code
+    from webhook_inbox.processor.invoke import user_code
     from webhook_inbox.tools.local import sandbox
     from webhook_inbox.tools.local.fixture import Inbox
     from webhook_inbox.tools.project import own_code
@@ -57,7 +57,7 @@ def inbox(
 
 def _add_to_report(test: pytest.Item, line: Mapping[str, Any], error: BaseException) -> None:
     """pytest shows this section if the test fails. The traceback starts at the user's first frame."""
-    from webhook_inbox.processor import user_code
+    from webhook_inbox.processor.invoke import user_code
 
     first = error.__traceback__
     while first and not user_code.is_users(first.tb_frame):

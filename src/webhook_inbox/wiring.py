@@ -68,8 +68,8 @@ def processor(bundle: Path) -> Function:
     import msgspec
 
     from webhook_inbox.aws.clients import Clients
-    from webhook_inbox.processor import timeouts, user_code
     from webhook_inbox.processor.handler import Processor
+    from webhook_inbox.processor.invoke import timeouts, user_code
     from webhook_inbox.processor.loader import load_app
     from webhook_inbox.processor.secrets import provide_secrets
 

@@ -24,7 +24,7 @@ from webhook_inbox.model import lifecycle
 from webhook_inbox.model.event import EventRecord, event_key
 from webhook_inbox.model.item import token
 from webhook_inbox.processor import drill
-from webhook_inbox.runtime import http_client
+from webhook_inbox.runtime import http
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.runtime.stack import Stack
 from webhook_inbox.senders import Delivery
@@ -75,7 +75,7 @@ class Smoke:
     def post(self, body, headers=JSON):
         now = str(int(time.time()))
         signed = {"x-timestamp": now, "x-signature": hmac.digest(self.key, f"{now}.".encode() + body, "sha256").hex()}
-        return http_client.post(Delivery("POST", headers | signed, body, self.stack.url(CANARY)), timeout=60).status
+        return http.post(Delivery("POST", headers | signed, body, self.stack.url(CANARY)), timeout=60).status
 
     def bodies(self):
         """A signature fits only if the gateway passed every byte."""

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 from tests.model import formats
 from tests.support import deliver, everything_stored, objects, send, signed
 from webhook_inbox import Retry, secret
+from webhook_inbox.alerts.chat import ChatState, Webhook
 from webhook_inbox.aws.dynamodb import attributes, audit_log
 from webhook_inbox.catch_up.state import CatchUpState, Scan
-from webhook_inbox.model.alerts import ChatState, Webhook
 from webhook_inbox.model.audit import AuditEntry
 from webhook_inbox.model.candidates import Candidates
 from webhook_inbox.model.control import BulkReplay, Notes, Pauses, WatchdogState
@@ -17,7 +17,7 @@ from webhook_inbox.model.erasures import Reapplied
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.job import JobRecord
 from webhook_inbox.model.locks import Lock
-from webhook_inbox.model.paths import Paths
+from webhook_inbox.model.path_checks import Paths
 from webhook_inbox.model.rates import Rate
 from webhook_inbox.model.unhandled import Unhandled
 from webhook_inbox.processor.secrets import provide_secrets

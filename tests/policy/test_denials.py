@@ -8,7 +8,7 @@ from tests.policy.deployment import ALERTS_SECRET, DEPLOYMENT, KMS_KEY, Deployme
 from tests.policy.permissions import CONDITION_KEYS, Call, Permission, permissions_for
 from tests.policy.test_sweep_flows import denials, record
 from tests.proof.world import STACK, TEMPLATE
-from webhook_inbox.model.alerts import ChatState
+from webhook_inbox.alerts.chat import ChatState
 from webhook_inbox.model.audit import PARTITION
 from webhook_inbox.model.control import Notes, Pauses, WatchdogState
 from webhook_inbox.model.erasures import Reapplied

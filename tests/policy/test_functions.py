@@ -14,8 +14,8 @@ from tests.stand_in import stand_in
 from tests.support import SHOP, deliver, items, minutes, noise, send, signed, subjects
 from tests.watchdog.test_restore import attach
 from webhook_inbox import secret
+from webhook_inbox.alerts.chat import Webhook
 from webhook_inbox.aws.secrets_manager import Secret
-from webhook_inbox.model.alerts import Webhook
 from webhook_inbox.model.candidates import Candidates, candidates_key
 from webhook_inbox.notifier.handler import Notifier
 from webhook_inbox.processor.secrets import provide_secrets

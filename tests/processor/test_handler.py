@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from tests.support import SHOP, counting, deliver, failing, items, noise, objects, rows, send, signed, stored, subjects
 from webhook_inbox import App, Event, PermanentError, Retry, RetryLater
 from webhook_inbox.errors import InboxError
-from webhook_inbox.processor import timeouts
 from webhook_inbox.processor.handler import Processor
+from webhook_inbox.processor.invoke import timeouts
 from webhook_inbox.tools.admin import changes
 from webhook_inbox.tools.local.invocation import Invocation
 

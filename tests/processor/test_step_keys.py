@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tests.support import SHOP, items, send
 from webhook_inbox import App
 from webhook_inbox.model.locks import Lock
-from webhook_inbox.processor.step_keys import key_flaw
+from webhook_inbox.processor.invoke.step_keys import key_flaw
 from webhook_inbox.tools.admin import privacy
 
 TOML = SHOP + '[sources.other]\nsender = "timestamped"\n'

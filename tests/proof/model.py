@@ -16,8 +16,8 @@ from botocore.exceptions import ClientError
 from moto.dynamodb.comparisons import get_filter_expression
 from moto.dynamodb.models.dynamo_type import Item
 
+from webhook_inbox.alerts import topic
 from webhook_inbox.aws.dynamodb.attributes import job_key
-from webhook_inbox.runtime import topic
 
 _ASSIGNMENT = re.compile(r"(\w+) = (if_not_exists\(\w+, )?(:\w+)")
 _FIRST = itemgetter(0)

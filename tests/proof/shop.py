@@ -20,7 +20,7 @@ from webhook_inbox.aws.secrets_manager import Secret
 from webhook_inbox.config import inbox_toml
 from webhook_inbox.errors import InboxError
 from webhook_inbox.model.job import DEFAULT_HANDLER
-from webhook_inbox.processor.timeouts import HandlerTimeout
+from webhook_inbox.processor.invoke.timeouts import HandlerTimeout
 from webhook_inbox.runtime.store import INLINE_LIMIT
 from webhook_inbox.senders import Delivery
 from webhook_inbox.tools.admin import changes, events, id_import, keys, privacy, scheduled

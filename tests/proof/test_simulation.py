@@ -64,7 +64,7 @@ def test_the_soak_ends_with_its_totals():
 def test_the_ledger_notices_when_work_that_could_not_be_stopped_is_not_reported(monkeypatch, threads, plan, is_raised):
     """The lease would end with the timeout, and the object's next event would run beside the first one's thread."""
     if not is_raised:
-        monkeypatch.setattr("webhook_inbox.processor.timeouts._has_stopped", lambda *_, **__: True)
+        monkeypatch.setattr("webhook_inbox.processor.invoke.timeouts._has_stopped", lambda *_, **__: True)
     with open_shop() as shop:
         shop.deploy(threads)
         for each in ([plan], []):
@@ -92,7 +92,7 @@ def test_a_blocking_call_is_interrupted_only_on_the_main_thread(shop, async_sour
 
 
 def test_the_ledger_notices_when_a_task_that_a_handler_left_is_not_waited_for(monkeypatch):
-    monkeypatch.setattr("webhook_inbox.processor.event_loop._other_tasks", lambda _: [])
+    monkeypatch.setattr("webhook_inbox.processor.invoke.event_loop._other_tasks", lambda _: [])
     with open_shop() as shop:
         shop.async_sources = ["shop"]
         shop.deploy()

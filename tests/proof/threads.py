@@ -9,7 +9,7 @@ from functools import partial
 from types import SimpleNamespace
 
 from tests.proof.scheduler import START, Killed
-from webhook_inbox.processor import event_loop, timeouts
+from webhook_inbox.processor.invoke import event_loop, timeouts
 
 _RealLoop = asyncio.SelectorEventLoop
 
@@ -41,7 +41,7 @@ def stand_ins(world):
         **{f"{timeouts.__name__}.{name}": stand_in for name, stand_in in in_timeouts.items()},
         **{f"{event_loop.__name__}.{name}": stand_in for name, stand_in in in_event_loop.items()},
         "asyncio.SelectorEventLoop": partial(_Loop, world),
-        "webhook_inbox.processor.user_code._packages": {"tests"},
+        "webhook_inbox.processor.invoke.user_code._packages": {"tests"},
     }
 
 

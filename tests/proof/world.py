@@ -16,8 +16,8 @@ from tests.proof.network import HookedClients, Network, QuickClient
 from tests.proof.run_queue import Queue
 from tests.proof.scheduler import Killed, Pool, Process, Scheduler, Signals
 from tests.proof.stream import Stream
-from webhook_inbox.processor import timeouts
 from webhook_inbox.processor.handler import Processor
+from webhook_inbox.processor.invoke import timeouts
 from webhook_inbox.receiver.handler import Receiver
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Reply
@@ -69,14 +69,14 @@ class World(ExitStack):
             "webhook_inbox.api.retry.random": self.random,
             "webhook_inbox.aws.dynamodb.table.random": self.random,
             "uuid.uuid4": lambda: uuid.UUID(bytes=self.random.randbytes(16)),
-            "webhook_inbox.processor.timeouts.signal": Signals(self.clock),
-            "webhook_inbox.processor.timeouts.time": self.clock,
-            "webhook_inbox.processor.calling.time": self.clock,
+            "webhook_inbox.processor.invoke.timeouts.signal": Signals(self.clock),
+            "webhook_inbox.processor.invoke.timeouts.time": self.clock,
+            "webhook_inbox.processor.invoke.calling.time": self.clock,
             "webhook_inbox.processor.handler.ThreadPoolExecutor": functools.partial(Pool, self.clock),
             "webhook_inbox.tools.admin.id_import.ThreadPoolExecutor": functools.partial(Pool, self.clock),
             "webhook_inbox.watchdog.waking.ThreadPoolExecutor": functools.partial(Pool, self.clock),
             "webhook_inbox.watchdog.run.ThreadPoolExecutor": functools.partial(Pool, self.clock),
-            "webhook_inbox.aws.fan_out.ThreadPoolExecutor": functools.partial(Pool, self.clock),
+            "webhook_inbox.runtime.parallel.ThreadPoolExecutor": functools.partial(Pool, self.clock),
             "botocore.endpoint.time": self.clock,
             **threads.stand_ins(self),
         }.items():

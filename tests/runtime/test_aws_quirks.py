@@ -17,7 +17,7 @@ from tests.stand_in import stand_in
 from webhook_inbox.aws.clients import RECEIVER, Clients, Timeouts
 from webhook_inbox.aws.s3 import Bucket
 from webhook_inbox.aws.secrets_manager import Secret
-from webhook_inbox.runtime import http_client
+from webhook_inbox.runtime import http
 from webhook_inbox.senders import Delivery
 
 
@@ -106,7 +106,7 @@ def test_the_receivers_one_try_is_not_spent_on_a_connection_that_died_while_idle
 @pytest.mark.parametrize(("headers", "sent"), [({}, "webhook-inbox"), ({"User-Agent": "Stripe/1.0"}, "Stripe/1.0")])
 def test_every_request_has_one_user_agent(headers, sent):
     with stand_in() as server:
-        http_client.post(Delivery("POST", headers, b"{}", server.url, ""))
+        http.post(Delivery("POST", headers, b"{}", server.url, ""))
     assert server.requests[0].headers["User-Agent"] == sent
 
 

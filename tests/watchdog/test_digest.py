@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.support import SHOP, deliver, failing, minutes, signed, subjects
-from webhook_inbox.runtime import topic
+from webhook_inbox.alerts import topic
 from webhook_inbox.tools.admin import keys
 from webhook_inbox.units import DAY
 

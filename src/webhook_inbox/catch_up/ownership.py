@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from urllib.parse import unquote, urlsplit
 
 from webhook_inbox import payload
-from webhook_inbox.aws.dynamodb.indexes import TimelineEntry
 from webhook_inbox.config import THIS_MACHINE, Source
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.origin import origin_of
+from webhook_inbox.runtime.indexes import TimelineEntry
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.runtime.stack import Stack
 

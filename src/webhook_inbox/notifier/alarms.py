@@ -4,7 +4,7 @@ from typing import Self
 
 import msgspec
 
-from webhook_inbox.runtime.topic import Message
+from webhook_inbox.alerts.topic import Message
 
 
 class AlarmChange(msgspec.Struct, frozen=True, rename="pascal"):

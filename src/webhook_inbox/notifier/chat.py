@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from webhook_inbox.model.alerts import ChatFormat
-from webhook_inbox.runtime.topic import Message, without_mentions
+from webhook_inbox.alerts.chat import ChatFormat
+from webhook_inbox.alerts.topic import Message, without_mentions
 
 Body = dict[str, Any]
 

@@ -5,14 +5,15 @@ from urllib.parse import parse_qsl, urlencode
 
 import msgspec
 
+from webhook_inbox.alerts import topic
+from webhook_inbox.alerts.chat import ChatState, Posting, Webhook
+from webhook_inbox.alerts.topic import Message
 from webhook_inbox.aws.clients import AWS_ERRORS
 from webhook_inbox.aws.secrets_manager import Secret
-from webhook_inbox.model.alerts import ChatState, Posting, Webhook
 from webhook_inbox.notifier import chat
 from webhook_inbox.notifier.alarms import AlarmChange
-from webhook_inbox.runtime import http_client, keyring, manual, topic
+from webhook_inbox.runtime import http, keyring, manual
 from webhook_inbox.runtime.services import Services
-from webhook_inbox.runtime.topic import Message
 from webhook_inbox.senders import Delivery
 
 Notification = dict[str, Any]
@@ -27,7 +28,7 @@ class ChatRefused(Exception):
 
 
 class Notifier:
-    def __init__(self, services: Services, post: http_client.Post = http_client.post) -> None:
+    def __init__(self, services: Services, post: http.Post = http.post) -> None:
         self._services, self._post = services, post
 
     def __call__(self, event: dict[str, Any], context: object = None) -> None:

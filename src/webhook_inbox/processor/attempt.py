@@ -19,14 +19,15 @@ from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.item import token
 from webhook_inbox.model.job import Job, JobRecord
 from webhook_inbox.model.locks import Lock
-from webhook_inbox.processor import calling, failures, pacing, timeouts
-from webhook_inbox.processor.background import Background
+from webhook_inbox.processor import pacing
 from webhook_inbox.processor.debouncing import Debouncer, let_go
+from webhook_inbox.processor.invoke import calling, failures, timeouts
+from webhook_inbox.processor.invoke.background import Background
+from webhook_inbox.processor.invoke.schemas import Schema
+from webhook_inbox.processor.invoke.step_keys import StepBusy, StepKeys
+from webhook_inbox.processor.invoke.steps import MAX_STEPS, ClaimLost, Steps
 from webhook_inbox.processor.locking import AttemptLocks, FreeLocks
 from webhook_inbox.processor.routing import is_first_try, names_of
-from webhook_inbox.processor.schemas import Schema
-from webhook_inbox.processor.step_keys import StepBusy, StepKeys
-from webhook_inbox.processor.steps import MAX_STEPS, ClaimLost, Steps
 from webhook_inbox.runtime import scheduler
 from webhook_inbox.runtime.services import Services
 

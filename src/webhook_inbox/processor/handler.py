@@ -20,8 +20,9 @@ from webhook_inbox.model.control import Pauses
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.job import TIMED, Job, JobRecord
 from webhook_inbox.model.origin import CATCH_UP
-from webhook_inbox.processor import drill, pacing, schemas
+from webhook_inbox.processor import drill, pacing
 from webhook_inbox.processor.attempt import LEASE_MARGIN, Attempt
+from webhook_inbox.processor.invoke import schemas
 from webhook_inbox.processor.locking import FreeLocks
 from webhook_inbox.processor.routing import Change, Router, names_of
 from webhook_inbox.runtime import scheduler
@@ -57,7 +58,9 @@ class Processor:
         self._app, self._router, self._end_process = app, Router(services, app), end_process
         self._schemas = {id(route): schemas.schema_for(route) for route in app.routes}
         if any(inspect.iscoroutinefunction(route.function) for route in app.routes):
-            from webhook_inbox.processor import event_loop  # asyncio is slow to import, and most handlers lack it.
+            from webhook_inbox.processor.invoke import (
+                event_loop,  # asyncio is slow to import, and most handlers lack it.
+            )
 
             event_loop.adopt_loop_of_import()
         self._workers = ThreadPoolExecutor(app.threads)

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.model.item import token
-from webhook_inbox.runtime import http_client
+from webhook_inbox.runtime import http
 from webhook_inbox.senders import Delivery, Reply
 
 Function = Callable[[Any, Any], Any]
@@ -88,7 +88,7 @@ def _ask(endpoint: str, function: str, container: str, step: str, event: Any = N
 def _post(request: Delivery, timeout: float) -> Reply:
     for _ in range(_TRIES):
         try:
-            return http_client.post(request, timeout)
+            return http.post(request, timeout)
         except ConnectionRefusedError:
             time.sleep(_PAUSE)
     raise ConnectionRefusedError("nothing listens at its address")

@@ -11,9 +11,9 @@ from itertools import islice, takewhile
 
 from webhook_inbox.aws import sqs
 from webhook_inbox.aws.dynamodb.attributes import DueQueue
-from webhook_inbox.aws.dynamodb.indexes import DueEntry, Indexes
 from webhook_inbox.model import lifecycle
 from webhook_inbox.model.job import DEFAULT_HANDLER, Job, Lane
+from webhook_inbox.runtime.indexes import DueEntry, Indexes
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.units import MINUTE
 

@@ -18,8 +18,8 @@ from webhook_inbox.senders import Key
 from webhook_inbox.units import Clock
 
 if TYPE_CHECKING:
-    from webhook_inbox.aws.dynamodb.indexes import Indexes
     from webhook_inbox.model.control import WatchdogState
+    from webhook_inbox.runtime.indexes import Indexes
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ class Services:
 
     def indexes(self, state: "WatchdogState | None" = None) -> "Indexes":
         """Pass the watchdog's state to include shards that are no longer configured."""
-        from webhook_inbox.aws.dynamodb.indexes import Indexes  # The receiver reads no index.
+        from webhook_inbox.runtime.indexes import Indexes  # The receiver reads no index.
 
         return Indexes(self.table, max(self.config.shards, state.shards if state else 0))
 

@@ -6,7 +6,7 @@ from webhook_inbox.config import CANARY
 from webhook_inbox.model.control import CanaryState
 from webhook_inbox.model.event import EventRecord, event_key
 from webhook_inbox.model.item import token
-from webhook_inbox.runtime.http_client import Post
+from webhook_inbox.runtime.http import Post
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders.sign import compose
 from webhook_inbox.units import MINUTE

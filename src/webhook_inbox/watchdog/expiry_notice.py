@@ -4,13 +4,13 @@ import math
 
 from msgspec.structs import replace
 
+from webhook_inbox.alerts.topic import Message, add_to_digest
 from webhook_inbox.aws import s3
 from webhook_inbox.config import Source
 from webhook_inbox.quarantine.items import Recheck
 from webhook_inbox.quarantine.store import Quarantine
 from webhook_inbox.runtime import manual
 from webhook_inbox.runtime.services import Services
-from webhook_inbox.runtime.topic import Message, add_to_digest
 from webhook_inbox.units import DAY, iso
 
 # The share of a request's time in quarantine that is left when the notice comes: by default, a day.

@@ -12,12 +12,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from webhook_inbox import payload
+from webhook_inbox.alerts.topic import Message, add_to_digest
 from webhook_inbox.config import Source
-from webhook_inbox.model.paths import PathCheck, Paths
+from webhook_inbox.model.path_checks import PathCheck, Paths
 from webhook_inbox.payload.json_text import holds_json, load_json
 from webhook_inbox.payload.paths import HERE, descend
 from webhook_inbox.runtime import manual
-from webhook_inbox.runtime.topic import Message, add_to_digest
 from webhook_inbox.units import DAY, HOUR
 from webhook_inbox.watchdog.run import WatchdogRun
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from webhook_inbox.catch_up import id_changes, schedule
-from webhook_inbox.runtime import certificates, http_client
+from webhook_inbox.runtime import certificates, http
 from webhook_inbox.runtime.services import Context, Services
 from webhook_inbox.senders.types import Certificates
 from webhook_inbox.watchdog import cleanup, field_paths, monitoring, oversized, recheck, spool_drain, waking
@@ -15,7 +15,7 @@ class Watchdog:
     def __init__(
         self,
         services: Services,
-        post: http_client.Post = http_client.post,
+        post: http.Post = http.post,
         certificates: Certificates = certificates.fetch,
     ) -> None:
         self._services, self._post = services, post

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from webhook_inbox.alerts.topic import Message
 from webhook_inbox.config import Source
 from webhook_inbox.model.control import Problem, WatchdogState
 from webhook_inbox.quarantine import counters
@@ -11,7 +12,6 @@ from webhook_inbox.quarantine.items import MOST_BYTES, MOST_REQUESTS, REMEMBERED
 from webhook_inbox.quarantine.reasons import COUNTED_EXACTLY, JUNK, RECOVERABLE, REFUSAL_REASONS, refusal_advice
 from webhook_inbox.runtime import manual
 from webhook_inbox.runtime.services import Services
-from webhook_inbox.runtime.topic import Message
 from webhook_inbox.units import HOUR, MINUTE, iso, span
 from webhook_inbox.watchdog import source_state
 

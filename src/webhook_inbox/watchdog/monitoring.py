@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
+from webhook_inbox.alerts import topic
 from webhook_inbox.catch_up import schedule
 from webhook_inbox.model.control import Notes, Policy, Problem
 from webhook_inbox.quarantine.items import Losses, Refusals
-from webhook_inbox.runtime import topic
 from webhook_inbox.watchdog import (
     canary,
     catch_up_problems,

@@ -3,6 +3,7 @@
 import json
 from functools import partial
 
+from webhook_inbox.alerts.topic import Message
 from webhook_inbox.config import Source
 from webhook_inbox.model import retention, unhandled
 from webhook_inbox.model.event import EventRecord
@@ -11,7 +12,6 @@ from webhook_inbox.model.lifecycle import LONGEST_DEFERRAL
 from webhook_inbox.model.unhandled import Unhandled
 from webhook_inbox.runtime import manual
 from webhook_inbox.runtime.services import Services
-from webhook_inbox.runtime.topic import Message
 from webhook_inbox.units import iso, span
 from webhook_inbox.watchdog.queue_stats import QueueStats
 

@@ -1,9 +1,9 @@
 """One message when a problem starts, and one when it clears. An alarm that is already red would hide the next."""
 
+from webhook_inbox.alerts.topic import Message
 from webhook_inbox.model.control import Problem
 from webhook_inbox.runtime import manual
 from webhook_inbox.runtime.services import Services
-from webhook_inbox.runtime.topic import Message
 from webhook_inbox.watchdog import catch_up_problems
 
 _HEADLINES = {

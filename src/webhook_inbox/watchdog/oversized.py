@@ -11,8 +11,9 @@ from statistics import quantiles
 
 from msgspec.structs import replace
 
+from webhook_inbox.alerts import topic
 from webhook_inbox.model.item import LaterItem
-from webhook_inbox.runtime import manual, topic
+from webhook_inbox.runtime import manual
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.units import HOUR, MINUTE, iso
 from webhook_inbox.watchdog.run import WatchdogRun

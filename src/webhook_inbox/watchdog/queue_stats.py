@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from webhook_inbox.aws import s3
 from webhook_inbox.aws.dynamodb.attributes import DueQueue
-from webhook_inbox.aws.dynamodb.indexes import DueEntry, Indexes
 from webhook_inbox.config import CANARY
 from webhook_inbox.model.job import DEFAULT_HANDLER
+from webhook_inbox.runtime.indexes import DueEntry, Indexes
 from webhook_inbox.runtime.scheduler import RUNNABLE
 from webhook_inbox.runtime.services import Services
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
+from webhook_inbox.alerts.topic import Message, add_to_digest
 from webhook_inbox.aws import s3
 from webhook_inbox.config import Source
 from webhook_inbox.model.control import Notes
@@ -18,7 +19,6 @@ from webhook_inbox.quarantine.items import Recheck
 from webhook_inbox.quarantine.readmit import Release
 from webhook_inbox.quarantine.store import LANDED_AFTER, Quarantine
 from webhook_inbox.runtime import manual
-from webhook_inbox.runtime.topic import Message, add_to_digest
 from webhook_inbox.senders import Key
 from webhook_inbox.senders.types import Certificates
 from webhook_inbox.units import span

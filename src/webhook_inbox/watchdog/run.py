@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from webhook_inbox.model.control import SourceState, WatchdogState
 from webhook_inbox.model.item import token
-from webhook_inbox.runtime import http_client
+from webhook_inbox.runtime import http
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.watchdog import queue_stats
 
@@ -23,7 +23,7 @@ R = TypeVar("R")
 
 
 class WatchdogRun:
-    def __init__(self, services: Services, seconds: float, post: http_client.Post) -> None:
+    def __init__(self, services: Services, seconds: float, post: http.Post) -> None:
         self.services, self.post = services, post
         self.table, self.clock = services.table, services.clock
         self.log = services.telemetry.log

@@ -5,13 +5,13 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from webhook_inbox.aws.dynamodb.indexes import TimelineEntry
 from webhook_inbox.config import Source
 from webhook_inbox.errors import InboxError
 from webhook_inbox.model.control import SourceState, WatchdogState
 from webhook_inbox.model.origin import origin_of
 from webhook_inbox.model.versions import LaterVersion
 from webhook_inbox.quarantine.items import REMEMBERED_FOR
+from webhook_inbox.runtime.indexes import TimelineEntry
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Key
 from webhook_inbox.senders.keys import check_key

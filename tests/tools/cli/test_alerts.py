@@ -10,10 +10,10 @@ from werkzeug import Response
 from tests.deploy.mailbox import Mailbox
 from tests.stand_in import stand_in
 from tests.support import SHOP, everything_stored, failing
+from webhook_inbox.alerts import topic
+from webhook_inbox.alerts.chat import Webhook
 from webhook_inbox.errors import ConfigError
-from webhook_inbox.model.alerts import Webhook
 from webhook_inbox.notifier.handler import ChatUnavailable, Notifier
-from webhook_inbox.runtime import topic
 from webhook_inbox.tools.admin import alerts, target
 
 TOML = SHOP

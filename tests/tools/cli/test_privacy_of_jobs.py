@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import SHOP, deliver, everything_stored, send
 from webhook_inbox import PermanentError
-from webhook_inbox.processor.step_keys import StepKeys
+from webhook_inbox.processor.invoke.step_keys import StepKeys
 from webhook_inbox.tools.admin import privacy
 
 TOML = SHOP + "silence = false\n" + SHOP.replace("shop", "other") + "silence = false\n"

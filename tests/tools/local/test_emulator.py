@@ -5,8 +5,8 @@ from botocore.exceptions import ClientError
 
 from tests.support import SHOP, deliver, send
 from webhook_inbox.aws import sqs
-from webhook_inbox.aws.dynamodb import statuses
 from webhook_inbox.model.event import EventRecord, event_key
+from webhook_inbox.runtime import statuses
 from webhook_inbox.tools.local import emulator, item_copy
 
 TOML = SHOP

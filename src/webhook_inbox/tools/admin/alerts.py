@@ -6,11 +6,12 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from webhook_inbox.alerts import topic
+from webhook_inbox.alerts.chat import ChatFormat, ChatState, Webhook
 from webhook_inbox.aws.secrets_manager import Secret
 from webhook_inbox.errors import ConfigError, InboxError
-from webhook_inbox.model.alerts import ChatFormat, ChatState, Webhook
 from webhook_inbox.model.control import Problem
-from webhook_inbox.runtime import keyring, topic
+from webhook_inbox.runtime import keyring
 from webhook_inbox.tools.admin import account
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.units import span

@@ -10,9 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from webhook_inbox.api.app import App, type_matches
-from webhook_inbox.aws.dynamodb import statuses
 from webhook_inbox.aws.dynamodb.attributes import DueQueue, job_key
-from webhook_inbox.aws.dynamodb.indexes import DueEntry, TimelineEntry
 from webhook_inbox.config import CANARY
 from webhook_inbox.errors import InboxError
 from webhook_inbox.model import event_jobs, retention
@@ -33,6 +31,8 @@ from webhook_inbox.model.job import (
 from webhook_inbox.model.lifecycle import LONGEST_WAKE_DELAY
 from webhook_inbox.model.replay import why_not_replay
 from webhook_inbox.payload import search, tokens
+from webhook_inbox.runtime import statuses
+from webhook_inbox.runtime.indexes import DueEntry, TimelineEntry
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.units import MINUTE, iso
 

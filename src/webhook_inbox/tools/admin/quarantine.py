@@ -7,7 +7,6 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from webhook_inbox.aws.fan_out import fan_out
 from webhook_inbox.config import Source
 from webhook_inbox.model.versions import LaterVersion
 from webhook_inbox.payload.search import Match, matches, matches_in
@@ -16,6 +15,7 @@ from webhook_inbox.quarantine.items import RefusedRequest
 from webhook_inbox.quarantine.reasons import REFUSAL_REASONS, refusal_advice
 from webhook_inbox.quarantine.store import FOLDER, Quarantine, delivery_of
 from webhook_inbox.runtime import certificates
+from webhook_inbox.runtime.parallel import fan_out
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Delivery, Key, Refused
 from webhook_inbox.senders.content import content_of, inflated

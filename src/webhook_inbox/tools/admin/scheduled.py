@@ -7,11 +7,11 @@ from itertools import islice
 from typing import Any
 
 from webhook_inbox.aws.dynamodb.attributes import DueQueue
-from webhook_inbox.aws.dynamodb.indexes import Indexes
-from webhook_inbox.aws.fan_out import fan_out
 from webhook_inbox.model import lifecycle, rates
 from webhook_inbox.model.control import WatchdogState
 from webhook_inbox.model.job import JobRecord
+from webhook_inbox.runtime.indexes import Indexes
+from webhook_inbox.runtime.parallel import fan_out
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.tools.admin import handlers
 from webhook_inbox.units import MINUTE

@@ -7,7 +7,7 @@ from packaging.version import Version
 from webhook_inbox.config import DEFAULT_ENVIRONMENT, Source
 from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.model.versions import UPGRADE
-from webhook_inbox.runtime import http_client
+from webhook_inbox.runtime import http
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.runtime.stack import Stack
 from webhook_inbox.tools.admin import account
@@ -20,7 +20,7 @@ class Target:
     services: Services
     described: account.StackDescription | None
     """None for `inbox dev`."""
-    post: http_client.Post = http_client.post
+    post: http.Post = http.post
 
     @property
     def is_local(self) -> bool:

@@ -4,8 +4,8 @@ from typing import get_args
 
 import click
 
+from webhook_inbox.alerts.chat import ChatFormat, Webhook
 from webhook_inbox.errors import InboxError
-from webhook_inbox.model.alerts import ChatFormat, Webhook
 from webhook_inbox.tools.admin import alerts, audit
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output, prompts

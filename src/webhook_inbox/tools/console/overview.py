@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from webhook_inbox.aws.fan_out import fan_out
+from webhook_inbox.runtime.parallel import fan_out
 from webhook_inbox.tools.admin import metrics, status
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.console.queries import Query, Span, read

@@ -11,6 +11,7 @@ from functools import cached_property, partial
 from types import ModuleType
 from typing import Any, Self
 
+from webhook_inbox.alerts.topic import Message, unpack
 from webhook_inbox.api import handler_secrets
 from webhook_inbox.api.app import App
 from webhook_inbox.catch_up import schedule
@@ -22,7 +23,6 @@ from webhook_inbox.model.origin import Origin
 from webhook_inbox.processor.handler import Processor
 from webhook_inbox.runtime import scheduler
 from webhook_inbox.runtime.telemetry import Line
-from webhook_inbox.runtime.topic import Message, unpack
 from webhook_inbox.senders import Delivery, Reply, samples
 from webhook_inbox.senders.sign import compose
 from webhook_inbox.tools.admin import changes, events, handlers

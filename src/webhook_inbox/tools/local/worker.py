@@ -56,8 +56,8 @@ def _serve(pipe: Connection) -> None:
     import threading
 
     from webhook_inbox.aws.clients import Clients
-    from webhook_inbox.processor import timeouts, user_code
     from webhook_inbox.processor.handler import Processor
+    from webhook_inbox.processor.invoke import timeouts, user_code
     from webhook_inbox.processor.secrets import provide_secrets
     from webhook_inbox.runtime.services import Services
     from webhook_inbox.tools.local.invocation import Invocation

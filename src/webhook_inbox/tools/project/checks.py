@@ -8,7 +8,7 @@ from webhook_inbox.api.app import App, Route
 from webhook_inbox.catch_up import listings
 from webhook_inbox.config import Config
 from webhook_inbox.errors import ConfigError
-from webhook_inbox.processor import schemas
+from webhook_inbox.processor.invoke import schemas
 
 
 def check(app: App, config: Config, environments: Collection[Config] = ()) -> None:

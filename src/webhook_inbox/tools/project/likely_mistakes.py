@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from webhook_inbox.api.app import App, Route
-from webhook_inbox.processor import schemas
+from webhook_inbox.processor.invoke import schemas
 from webhook_inbox.tools.project import Project
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from webhook_inbox.aws.roots import AMAZON_ROOTS
 from webhook_inbox.errors import ConfigError
-from webhook_inbox.processor.user_code import OWN_CODE
+from webhook_inbox.processor.invoke.user_code import OWN_CODE
 from webhook_inbox.runtime.stack import STACK_NAMES
 from webhook_inbox.tools.project import Project, distribution, own_code, sources
 from webhook_inbox.tools.project.bundle import dependencies, interpreter, proof, service_data

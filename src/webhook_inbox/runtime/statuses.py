@@ -5,8 +5,8 @@ from functools import partial
 
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.aws.dynamodb.table import LARGEST_BATCH, Table
-from webhook_inbox.aws.fan_out import fan_out
 from webhook_inbox.model.job import Status
+from webhook_inbox.runtime.parallel import fan_out
 
 
 def may_have(table: Table, keys: Sequence[str], status: Status) -> list[str]:

@@ -9,10 +9,10 @@ from typing import Any
 from webhook_inbox.api.app import Around, Handler
 from webhook_inbox.api.event import Event
 from webhook_inbox.api.retry import PermanentError
-from webhook_inbox.processor import results
-from webhook_inbox.processor.background import Background
-from webhook_inbox.processor.steps import Steps
-from webhook_inbox.processor.timeouts import POLL_EVERY, HandlerTimeout
+from webhook_inbox.processor.invoke import results
+from webhook_inbox.processor.invoke.background import Background
+from webhook_inbox.processor.invoke.steps import Steps
+from webhook_inbox.processor.invoke.timeouts import POLL_EVERY, HandlerTimeout
 
 
 def call_around(arounds: Sequence[Around], event: Event[Any], inner: Callable[[], None]) -> None:
@@ -46,7 +46,9 @@ def call_to_end(handler: Handler, event: Event[Any], steps: Steps, background: B
     try:
         result = background.resolve(handler(event))
         if inspect.isawaitable(result):
-            from webhook_inbox.processor import event_loop  # asyncio is slow to import, and most handlers lack it.
+            from webhook_inbox.processor.invoke import (
+                event_loop,  # asyncio is slow to import, and most handlers lack it.
+            )
 
             result = event_loop.run(result, background, steps.is_running, threaded=threaded)
     except HandlerTimeout:

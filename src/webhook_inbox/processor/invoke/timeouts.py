@@ -17,7 +17,7 @@ from concurrent.futures import Future, wait
 from functools import partial
 from queue import SimpleQueue
 
-from webhook_inbox.processor.background import Background, catch_unawaited_coroutines
+from webhook_inbox.processor.invoke.background import Background, catch_unawaited_coroutines
 
 # A handler that swallows the interruption gets another this often.
 _INSIST_EVERY = 1.0

@@ -9,8 +9,8 @@ from webhook_inbox.api.app import Route
 from webhook_inbox.api.retry import PermanentError, RetryLater
 from webhook_inbox.model.job import Outcome
 from webhook_inbox.model.lifecycle import ERROR_LENGTH
-from webhook_inbox.processor import user_code
-from webhook_inbox.processor.timeouts import Abandoned, HandlerTimeout
+from webhook_inbox.processor.invoke import user_code
+from webhook_inbox.processor.invoke.timeouts import Abandoned, HandlerTimeout
 from webhook_inbox.units import DAY
 
 # No rate limit lasts longer, and any Unix time is.

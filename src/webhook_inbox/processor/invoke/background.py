@@ -14,7 +14,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
-    from webhook_inbox.processor.event_loop import UsersTask
+    from webhook_inbox.processor.invoke.event_loop import UsersTask
 
 T = TypeVar("T")
 

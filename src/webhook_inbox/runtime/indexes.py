@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.aws.dynamodb.attributes import DueQueue
 from webhook_inbox.aws.dynamodb.table import Table
-from webhook_inbox.aws.fan_out import fan_out
+from webhook_inbox.runtime.parallel import fan_out
 
 T = TypeVar("T")
 

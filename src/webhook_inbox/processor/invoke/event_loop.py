@@ -12,10 +12,10 @@ from functools import cache, partial
 from types import CoroutineType, FunctionType
 from typing import Any, TypeVar
 
-from webhook_inbox.processor import user_code
-from webhook_inbox.processor.background import Background, current
-from webhook_inbox.processor.results import is_unstarted_coroutine
-from webhook_inbox.processor.timeouts import GRACE, POLL_EVERY, HandlerTimeout
+from webhook_inbox.processor.invoke import user_code
+from webhook_inbox.processor.invoke.background import Background, current
+from webhook_inbox.processor.invoke.results import is_unstarted_coroutine
+from webhook_inbox.processor.invoke.timeouts import GRACE, POLL_EVERY, HandlerTimeout
 
 T = TypeVar("T")
 

@@ -16,10 +16,10 @@ from webhook_inbox.model import lifecycle
 from webhook_inbox.model.item import digest
 from webhook_inbox.model.job import NOT_KEPT, Job, Step
 from webhook_inbox.model.locks import Lock
-from webhook_inbox.processor import results
-from webhook_inbox.processor.background import Background, current
-from webhook_inbox.processor.results import UnkeptResult
-from webhook_inbox.processor.step_keys import StepBusy, StepKey, StepKeys, key_flaw
+from webhook_inbox.processor.invoke import results
+from webhook_inbox.processor.invoke.background import Background, current
+from webhook_inbox.processor.invoke.results import UnkeptResult
+from webhook_inbox.processor.invoke.step_keys import StepBusy, StepKey, StepKeys, key_flaw
 
 if TYPE_CHECKING:
     import asyncio
@@ -207,7 +207,7 @@ class Steps:
         return self._value(step.name, await asyncio.shield(step.task))
 
     async def _run_async(self, slot: str, step: _AsyncStep) -> Step:
-        from webhook_inbox.processor.event_loop import wait_for_tasks
+        from webhook_inbox.processor.invoke.event_loop import wait_for_tasks
 
         current.set(step.background)
         step.background.owner = step.task

@@ -1,0 +1,1 @@
+"""Calls a handler, and sees its steps and tasks to their end."""
