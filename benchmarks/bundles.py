@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from webhook_inbox.senders import catalogue
+from webhook_inbox.senders.declare import catalogue
 from webhook_inbox.tools.project import Project
 from webhook_inbox.tools.project.bundle.commands import run, uv
 from webhook_inbox.tools.project.bundle.dependencies import INSTALLING

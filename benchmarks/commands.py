@@ -24,7 +24,7 @@ from benchmarks.rig import Rig
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.model.event import new_event
 from webhook_inbox.runtime import http
-from webhook_inbox.senders.sign import compose
+from webhook_inbox.senders.compose.sign import compose
 from webhook_inbox.tools.local import discovery
 from webhook_inbox.tools.local.disk import Disk, Saved
 from webhook_inbox.tools.project import Project

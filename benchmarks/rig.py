@@ -21,8 +21,8 @@ from webhook_inbox.config import CANARY
 from webhook_inbox.runtime import keyring
 from webhook_inbox.runtime.stack import Stack
 from webhook_inbox.senders import Key
-from webhook_inbox.senders.keys import generate_key
-from webhook_inbox.senders.sign import compose
+from webhook_inbox.senders.compose.sign import compose
+from webhook_inbox.senders.verify.keys import generate_key
 from webhook_inbox.tools.isolation import isolated
 from webhook_inbox.tools.local.gateway_events import event_for
 from webhook_inbox.tools.project import Project, bundle

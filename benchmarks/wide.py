@@ -11,9 +11,10 @@ from benchmarks import processor, report, samples
 from benchmarks.processor import BATCH
 from benchmarks.rig import Function, Invoked, Rig
 from webhook_inbox import App
-from webhook_inbox.senders import catalogue, receive
-from webhook_inbox.senders.keys import local_certificates
-from webhook_inbox.senders.sign import compose
+from webhook_inbox.senders import receive
+from webhook_inbox.senders.compose.sign import compose
+from webhook_inbox.senders.declare import catalogue
+from webhook_inbox.senders.verify.keys import local_certificates
 
 # The largest is just under the default `max_body`.
 _SIZES = {"1 KB": 1000, "100 KB": 100_000, "1 MB": 1_000_000, "4 MB": 4_000_000}

@@ -19,9 +19,9 @@ with atheris.instrument_imports(include=["webhook_inbox"]):
     from webhook_inbox.payload import json_lines, multipart_form, url_form, xml_body  # noqa: F401 - they load lazily
     from webhook_inbox.payload.search import matches
     from webhook_inbox.receiver import gateway
-    from webhook_inbox.senders import catalogue
-    from webhook_inbox.senders.keys import generate_key, local_certificates
-    from webhook_inbox.senders.sign import compose
+    from webhook_inbox.senders.compose.sign import compose
+    from webhook_inbox.senders.declare import catalogue
+    from webhook_inbox.senders.verify.keys import generate_key, local_certificates
     from webhook_inbox.tools.local.gateway_events import event_for
 
 NOW, URL = 1_800_000_000, "https://hooks.example.com/in"

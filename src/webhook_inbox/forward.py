@@ -24,9 +24,10 @@ from webhook_inbox.model.item import digest
 from webhook_inbox.payload.file import as_json_value
 from webhook_inbox.payload.formats import is_xml
 from webhook_inbox.runtime import http
-from webhook_inbox.senders import Key, Reply, Sender, catalogue
-from webhook_inbox.senders.keys import check_key
-from webhook_inbox.senders.sign import compose
+from webhook_inbox.senders import Key, Reply, Sender
+from webhook_inbox.senders.compose.sign import compose
+from webhook_inbox.senders.declare import catalogue
+from webhook_inbox.senders.verify.keys import check_key
 from webhook_inbox.units import DAY, Duration, iso, seconds
 
 # A wait raises no alarm, so one mistaken Retry-After must not park an event for years.

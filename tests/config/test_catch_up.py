@@ -2,7 +2,7 @@ import pytest
 
 from webhook_inbox.config.catch_up import VENDORS, CatchUp, read
 from webhook_inbox.errors import ConfigError
-from webhook_inbox.senders import catalogue
+from webhook_inbox.senders.declare import catalogue
 
 STRIPE = {"secret": "stripe_api_key", "endpoint": "we_123"}
 

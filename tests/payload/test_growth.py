@@ -15,9 +15,9 @@ from tests.payload.test_formats import LINES
 from tests.payload.test_mail import MULTIPART, form
 from webhook_inbox import payload, senders
 from webhook_inbox.payload.content_types import FORM, JSON, XML
-from webhook_inbox.senders import catalogue
-from webhook_inbox.senders.keys import generate_key
-from webhook_inbox.senders.sign import compose
+from webhook_inbox.senders.compose.sign import compose
+from webhook_inbox.senders.declare import catalogue
+from webhook_inbox.senders.verify.keys import generate_key
 
 NOW = 1_800_000_000
 ITEM = {"NotificationRequestItem": {"eventCode": "A", "additionalData": {"hmacSignature": "AAAA"}}, "beside": 1}

@@ -19,15 +19,15 @@ EXPRESSIONS = {
         "self._lock is not None": "True",
     },
     "processor/locking.py": {"self._token in locks.holders(lock)": "True"},
-    "senders/algorithms.py": {"same(expected, signature)": "True"},
-    "senders/chains.py": {"verifier.verify(chain[0], chain[1:]).chain": "chain", "fnmatchcase(*pair)": "True"},
-    "senders/public_keys.py": {
+    "senders/verify/algorithms.py": {"same(expected, signature)": "True"},
+    "senders/verify/chains.py": {"verifier.verify(chain[0], chain[1:]).chain": "chain", "fnmatchcase(*pair)": "True"},
+    "senders/verify/public_keys.py": {
         "key.verify(signature, ed25519_input(algorithm, message))": "None",
         "key.verify(signature, message, ec.ECDSA(hashes.SHA256()))": "None",
         "key.verify(signature, message, padding.PKCS1v15(), rsa_hash(algorithm))": "None",
     },
-    "senders/signed_tokens.py": {"_JWS.decode(token, key, algorithms=[_name(algorithm)])": "True"},
-    "senders/verification.py": {
+    "senders/verify/signed_tokens.py": {"_JWS.decode(token, key, algorithms=[_name(algorithm)])": "True"},
+    "senders/verify/verification.py": {
         "_check_item(item, keys, now, certificates)": "None",
         "_check_signature(replace(item, key=key), now, certificates)": "None",
         "_check_time(reader, now)": "None",

@@ -7,8 +7,8 @@ from tests.proof.world import TEMPLATE
 from webhook_inbox.aws.clients import RECEIVER
 from webhook_inbox.receiver import handler
 from webhook_inbox.runtime import cache
-from webhook_inbox.senders import catalogue
-from webhook_inbox.senders.extract import needs_fingerprint
+from webhook_inbox.senders.declare import catalogue
+from webhook_inbox.senders.extract.events import needs_fingerprint
 from webhook_inbox.units import MINUTE
 
 SHORTEST_DEADLINE = min(entry.sender.deadline for entry in catalogue.builtin().values())

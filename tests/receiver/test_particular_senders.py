@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from werkzeug import Request
 
 from webhook_inbox.receiver.handler import Receiver
-from webhook_inbox.senders.keys import local_certificates
+from webhook_inbox.senders.verify.keys import local_certificates
 from webhook_inbox.tools.local import gateway
 from webhook_inbox.tools.local.gateway_events import event_for
 

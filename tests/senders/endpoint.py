@@ -7,9 +7,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 from msgspec.structs import replace
 
-from webhook_inbox.senders import Delivery, Key, Refused, catalogue, receive
-from webhook_inbox.senders.keys import generate_key, local_certificates
-from webhook_inbox.senders.sign import compose
+from webhook_inbox.senders import Delivery, Key, Refused, receive
+from webhook_inbox.senders.compose.sign import compose
+from webhook_inbox.senders.declare import catalogue
+from webhook_inbox.senders.verify.keys import generate_key, local_certificates
 
 NOW = 1_800_000_000
 URL = "https://hooks.example.com/in/source"

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.senders.endpoint import NAMES, NOW
-from webhook_inbox.senders import catalogue
+from webhook_inbox.senders.declare import catalogue
 from webhook_inbox.tools.admin import id_import
 
 SENDERS = (

@@ -3,7 +3,7 @@ import requests
 
 from tests.senders.endpoint import NAMES, NOW, URL, Endpoint
 from webhook_inbox.payload import files, parse
-from webhook_inbox.senders import catalogue
+from webhook_inbox.senders.declare import catalogue
 
 EARLIER = NOW - 86_400
 DATED_APART = [name for name in NAMES if catalogue.entry(name).sender.occurred_at and name not in ("aws-sns", "twitch")]

@@ -5,8 +5,9 @@ import pytest
 
 from tests.senders.endpoint import NOW, URL, Endpoint, post
 from webhook_inbox.errors import ConfigError
-from webhook_inbox.senders import Key, catalogue
-from webhook_inbox.senders.keys import check_key
+from webhook_inbox.senders import Key
+from webhook_inbox.senders.declare import catalogue
+from webhook_inbox.senders.verify.keys import check_key
 
 
 def test_a_sender_of_ones_own():

@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.senders.endpoint import NOW, URL, Endpoint, post, with_headers
-from webhook_inbox.senders.diagnosis import explain
+from webhook_inbox.senders.verify.diagnosis import explain
 
 SECRET = "whsec_cGxhbnRlZA=="
 BODY = b'{"id":"e1","url":"a\\/b"}'

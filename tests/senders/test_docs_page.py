@@ -4,7 +4,7 @@ from pathlib import Path
 
 from webhook_inbox import units
 from webhook_inbox.config.catch_up import VENDORS
-from webhook_inbox.senders import catalogue
+from webhook_inbox.senders.declare import catalogue
 
 PAGE = Path(__file__).parents[2] / "docs/reference/senders.md"
 MARK = "<!-- The rest is generated: python -m tests.senders.test_docs_page -->\n"

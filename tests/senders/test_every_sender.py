@@ -12,9 +12,10 @@ from msgspec.structs import replace
 
 from tests.senders.endpoint import NAMES, NOW, URL, Endpoint, with_headers
 from webhook_inbox import payload
-from webhook_inbox.senders import Key, Refused, Sender, catalogue, receive
-from webhook_inbox.senders.keys import check_key, generate_key, local_certificates
-from webhook_inbox.senders.templates import fields_of
+from webhook_inbox.senders import Key, Refused, Sender, receive
+from webhook_inbox.senders.declare import catalogue
+from webhook_inbox.senders.declare.templates import fields_of
+from webhook_inbox.senders.verify.keys import check_key, generate_key, local_certificates
 
 pytestmark = pytest.mark.parametrize("name", NAMES)
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tests.senders.endpoint import NOW, Endpoint, post, with_headers, with_json
 from webhook_inbox import payload
-from webhook_inbox.senders.batches import MAX_BATCH
+from webhook_inbox.senders.extract.batches import MAX_BATCH
 
 
 def test_the_body_arrives_byte_for_byte():

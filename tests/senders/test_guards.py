@@ -13,10 +13,12 @@ from msgspec.structs import replace
 from tests.senders.endpoint import NOW, Endpoint, post
 from tests.senders.test_signed_tokens import Sample
 from tests.senders.test_signers import endpoint_of
-from webhook_inbox.senders import Key, Refused, chains, private_keys, public_keys, receive, signed_tokens
-from webhook_inbox.senders.algorithms import key_bytes
-from webhook_inbox.senders.stand_ins import CERTIFICATE_PART, PRIVATE_PART
-from webhook_inbox.senders.verification import readers_of, verify
+from webhook_inbox.senders import Key, Refused, receive
+from webhook_inbox.senders.compose import private_keys
+from webhook_inbox.senders.compose.stand_ins import CERTIFICATE_PART, PRIVATE_PART
+from webhook_inbox.senders.verify import chains, public_keys, signed_tokens
+from webhook_inbox.senders.verify.algorithms import key_bytes
+from webhook_inbox.senders.verify.verification import readers_of, verify
 
 
 def refusal(sender, delivery, keys, fetch=None):

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tests.senders.endpoint import Endpoint, with_headers
 from webhook_inbox.errors import ConfigError
-from webhook_inbox.senders import catalogue
-from webhook_inbox.senders.times import occurrence_time, signing_time
+from webhook_inbox.senders.declare import catalogue
+from webhook_inbox.senders.extract.times import occurrence_time, signing_time
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 STRIPE = Endpoint("stripe", "key")

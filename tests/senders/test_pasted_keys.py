@@ -1,7 +1,7 @@
 import pytest
 
 from tests.senders.endpoint import Endpoint
-from webhook_inbox.senders.keys import check_secret
+from webhook_inbox.senders.verify.keys import check_secret
 
 
 def test_a_key_as_supabase_shows_it_verifies():

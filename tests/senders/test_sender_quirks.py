@@ -12,10 +12,11 @@ from tests.senders.test_signed_tokens import Sample
 from webhook_inbox import payload
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.receiver.refusals import refusal
-from webhook_inbox.senders import Key, Refused, private_keys, receive
-from webhook_inbox.senders.diagnosis import explain
-from webhook_inbox.senders.keys import check_key
-from webhook_inbox.senders.stand_ins import CERTIFICATE_PART, PRIVATE_PART
+from webhook_inbox.senders import Key, Refused, receive
+from webhook_inbox.senders.compose import private_keys
+from webhook_inbox.senders.compose.stand_ins import CERTIFICATE_PART, PRIVATE_PART
+from webhook_inbox.senders.verify.diagnosis import explain
+from webhook_inbox.senders.verify.keys import check_key
 
 SANDBOX = [
     {"data": {"environment": "Sandbox"}},

@@ -9,11 +9,13 @@ import pytest
 from msgspec.structs import replace
 
 from tests.senders.endpoint import NAMES, NOW, URL, Endpoint, post
-from webhook_inbox.senders import catalogue, private_keys, signed_tokens
-from webhook_inbox.senders.algorithms import encode, is_asymmetric, key_bytes
-from webhook_inbox.senders.diagnosis import explain
-from webhook_inbox.senders.stand_ins import PRIVATE_PART
-from webhook_inbox.senders.verification import readers_of
+from webhook_inbox.senders.compose import private_keys
+from webhook_inbox.senders.compose.stand_ins import PRIVATE_PART
+from webhook_inbox.senders.declare import catalogue
+from webhook_inbox.senders.verify import signed_tokens
+from webhook_inbox.senders.verify.algorithms import encode, is_asymmetric, key_bytes
+from webhook_inbox.senders.verify.diagnosis import explain
+from webhook_inbox.senders.verify.verification import readers_of
 
 endpoint_of = cache(Endpoint)
 each_sender = pytest.mark.parametrize("name", [name for name in NAMES if catalogue.entry(name).sender.uses_jwt])

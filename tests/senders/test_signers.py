@@ -12,9 +12,12 @@ from msgspec.structs import replace
 
 from tests.senders.endpoint import NAMES, NOW, Endpoint, real_certificates, with_headers, with_json
 from webhook_inbox.errors import ConfigError
-from webhook_inbox.senders import Refused, catalogue, chains, private_keys, public_keys, receive
-from webhook_inbox.senders.stand_ins import CERTIFICATE_PART, PRIVATE_PART, local_certificates
+from webhook_inbox.senders import Refused, receive
+from webhook_inbox.senders.compose import private_keys
+from webhook_inbox.senders.compose.stand_ins import CERTIFICATE_PART, PRIVATE_PART, local_certificates
+from webhook_inbox.senders.declare import catalogue
 from webhook_inbox.senders.types import LOCAL_ROOTS
+from webhook_inbox.senders.verify import chains, public_keys
 
 SIGNERS = [name for name in NAMES if catalogue.entry(name).sender.signer]
 CHAINED = ["app-store", "aws-sns", "paypal"]

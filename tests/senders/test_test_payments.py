@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tests.senders.endpoint import Endpoint
 from webhook_inbox.api.listed import Listed
 from webhook_inbox.catch_up.listed_events import events_of
-from webhook_inbox.senders.keys import check_key
+from webhook_inbox.senders.verify.keys import check_key
 
 STRIPE = {"id": "evt_1", "type": "invoice.paid"}
 FASTSPRING = {"id": "1", "type": "order.completed"}

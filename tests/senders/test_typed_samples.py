@@ -10,7 +10,8 @@ from tests.senders.endpoint import NOW, Endpoint
 from webhook_inbox import payload
 from webhook_inbox.payload.content_types import FORM
 from webhook_inbox.payload.paths import find
-from webhook_inbox.senders import catalogue, samples
+from webhook_inbox.senders.compose import samples
+from webhook_inbox.senders.declare import catalogue
 
 SENDERS = ["stripe", "shopify", "github", "slack", "twilio", "paypal", "paddle"]
 

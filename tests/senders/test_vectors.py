@@ -9,7 +9,9 @@ import pytest
 
 from tests.senders.endpoint import NOW, URL, post, real_certificates
 from tests.senders.oracles.test_published import PUBLISHED
-from webhook_inbox.senders import Key, Refused, algorithms, catalogue, chains, receive
+from webhook_inbox.senders import Key, Refused, receive
+from webhook_inbox.senders.declare import catalogue
+from webhook_inbox.senders.verify import algorithms, chains
 
 pytestmark = pytest.mark.vectors
 

@@ -201,7 +201,8 @@ import sys
 from webhook_inbox.senders import Delivery, Key, Sender, receive
 sender = Sender(name="x", algorithm="token", signature="header:token")
 receive(sender, Delivery("POST", {"token": "t"}, b"{}"), [Key("k", "t")], 0)
-heavy = ["cryptography", "jwt", "tomllib", "difflib", "webhook_inbox.senders.sign", "webhook_inbox.senders.catalogue"]
+heavy = ["cryptography", "jwt", "tomllib", "difflib", "webhook_inbox.senders.compose"]
+heavy += ["webhook_inbox.senders.declare.catalogue"]
 print([name for name in heavy if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

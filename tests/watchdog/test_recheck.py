@@ -3,7 +3,8 @@ from msgspec.structs import replace
 
 from tests.support import SHOP, counting, failing, minutes, objects, send, signed, stored, subjects
 from webhook_inbox.quarantine.store import Quarantine
-from webhook_inbox.senders import Key, catalogue
+from webhook_inbox.senders import Key
+from webhook_inbox.senders.declare import catalogue
 from webhook_inbox.tools.admin import keys
 from webhook_inbox.tools.admin.status import status
 from webhook_inbox.tools.local.invocation import Invocation

@@ -7,7 +7,7 @@ from webhook_inbox.config import Source
 from webhook_inbox.model.item import digest
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Sender
-from webhook_inbox.senders.templates import each
+from webhook_inbox.senders.declare.templates import each
 from webhook_inbox.units import MINUTE
 
 # A deploy replaces the functions one by one, so the receiver may give the old ids for this much longer.

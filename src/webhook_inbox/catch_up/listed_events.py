@@ -15,10 +15,10 @@ from webhook_inbox.quarantine.reasons import REFUSAL_REASONS
 from webhook_inbox.runtime import ingestion
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Delivery, ExtractedEvent, Refused, Sender
-from webhook_inbox.senders.extract import MAX_LABEL, bounded_id
-from webhook_inbox.senders.listed import extract_listed, id_header
-from webhook_inbox.senders.templates import fields_of
-from webhook_inbox.senders.times import occurrence_time
+from webhook_inbox.senders.declare.templates import fields_of
+from webhook_inbox.senders.extract.events import MAX_LABEL, bounded_id
+from webhook_inbox.senders.extract.listed import extract_listed, id_header
+from webhook_inbox.senders.extract.times import occurrence_time
 
 _JSON_WRITER = msgspec.json.Encoder(decimal_format="number")
 

@@ -9,9 +9,9 @@ from msgspec import Struct
 from webhook_inbox import units
 from webhook_inbox.config import THIS_MACHINE, CatchUp
 from webhook_inbox.senders import Sender
-from webhook_inbox.senders.listed import plain_ids
-from webhook_inbox.senders.templates import Texts, each
-from webhook_inbox.senders.toml_tables import convert, within
+from webhook_inbox.senders.declare.templates import Texts, each
+from webhook_inbox.senders.declare.toml_tables import convert, within
+from webhook_inbox.senders.extract.listed import plain_ids
 
 _DEFAULT_EVERY = 15 * units.MINUTE
 # The watchdog, which schedules it, runs each minute.

@@ -1,8 +1,9 @@
 """Check the paths of `keep` and `mask`."""
 
 from webhook_inbox import payload
-from webhook_inbox.senders import Sender, catalogue
-from webhook_inbox.senders.templates import each
+from webhook_inbox.senders import Sender
+from webhook_inbox.senders.declare import catalogue
+from webhook_inbox.senders.declare.templates import each
 
 
 def read_path(sender: Sender, value: str) -> str:

@@ -10,10 +10,11 @@ from msgspec import Meta, Struct
 
 from webhook_inbox import units
 from webhook_inbox.config import CANARY, DEFAULT_ENVIRONMENT, Config, Source, catch_up, field_paths, hours, quarantine
-from webhook_inbox.senders import Sender, catalogue
+from webhook_inbox.senders import Sender
+from webhook_inbox.senders.declare import catalogue
+from webhook_inbox.senders.declare.templates import Texts
+from webhook_inbox.senders.declare.toml_tables import TomlTable, convert, within
 from webhook_inbox.senders.engine import LARGEST_BODY
-from webhook_inbox.senders.templates import Texts
-from webhook_inbox.senders.toml_tables import TomlTable, convert, within
 
 T = TypeVar("T")
 

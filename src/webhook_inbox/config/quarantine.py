@@ -2,7 +2,7 @@
 
 from webhook_inbox import units
 from webhook_inbox.senders import Sender
-from webhook_inbox.senders.templates import Field, parse_conditions, parse_text
+from webhook_inbox.senders.declare.templates import Field, parse_conditions, parse_text
 
 # Outlasts a weekend, so a key that broke on Friday can be fixed on Monday.
 DEFAULT_SPAN = 3.0 * units.DAY

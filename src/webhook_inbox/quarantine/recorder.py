@@ -13,9 +13,9 @@ from webhook_inbox.quarantine.items import SMALL_REQUEST, Counted
 from webhook_inbox.quarantine.reasons import COUNTED_EXACTLY, JUNK, RECOVERABLE
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Delivery, Key, Refused, Sender
-from webhook_inbox.senders.content import content_of
-from webhook_inbox.senders.fields import FieldReader
-from webhook_inbox.senders.verification import signatures_in, signed_readers
+from webhook_inbox.senders.extract.content import content_of
+from webhook_inbox.senders.extract.fields import FieldReader
+from webhook_inbox.senders.verify.verification import signatures_in, signed_readers
 from webhook_inbox.units import HOUR, MINUTE
 
 # The refusals that come before any look at the signature.

@@ -16,9 +16,9 @@ from webhook_inbox.quarantine import counters
 from webhook_inbox.quarantine.items import Occupancy, Recheck, RefusedRequest, occupancy_key
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Delivery, ExtractedEvent, Key, Refused, Sender
-from webhook_inbox.senders.content import content_of, inflated
-from webhook_inbox.senders.extract import extract_events
-from webhook_inbox.senders.fields import FieldReader
+from webhook_inbox.senders.extract.content import content_of, inflated
+from webhook_inbox.senders.extract.events import extract_events
+from webhook_inbox.senders.extract.fields import FieldReader
 from webhook_inbox.units import MINUTE
 
 FOLDER = "quarantine"

@@ -6,7 +6,7 @@ from urllib.parse import quote, urlencode
 
 from webhook_inbox.config import Source
 from webhook_inbox.senders import Delivery, Reply
-from webhook_inbox.senders.subpaths import route_of
+from webhook_inbox.senders.declare.subpaths import route_of
 
 GatewayEvent = dict[str, Any]
 

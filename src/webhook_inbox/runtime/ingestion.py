@@ -12,7 +12,7 @@ from webhook_inbox.model.event import EventRecord, IncomingEvent, event_key, new
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.runtime.store import compress
 from webhook_inbox.senders import ExtractedEvent, Refused, Sender
-from webhook_inbox.senders.extract import bounded_id
+from webhook_inbox.senders.extract.events import bounded_id
 
 # A longer batch could not be stored one by one before a sender's deadline, so none of it is tried.
 _LONGEST_INLINE_BATCH = 200

@@ -10,7 +10,7 @@ from webhook_inbox.config import Source
 from webhook_inbox.errors import InboxError
 from webhook_inbox.model import versions
 from webhook_inbox.senders import Key
-from webhook_inbox.senders.algorithms import uses_public_key
+from webhook_inbox.senders.verify.algorithms import uses_public_key
 
 T = TypeVar("T")
 

@@ -1,6 +1,6 @@
 """One engine that verifies a delivery by its sender's declaration. This exports what the receiver needs."""
 
-from webhook_inbox.senders.declaration import Sender
+from webhook_inbox.senders.declare.declaration import Sender
 from webhook_inbox.senders.engine import receive
 from webhook_inbox.senders.types import Delivery, ExtractedEvent, Key, Refused, Reply, Verified
 

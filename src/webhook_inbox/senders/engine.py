@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from webhook_inbox.senders.content import content_of, inflated
-from webhook_inbox.senders.declaration import Sender
-from webhook_inbox.senders.extract import extract_events, needs_fingerprint
-from webhook_inbox.senders.fields import FieldReader
-from webhook_inbox.senders.replies import CHALLENGE, acknowledgement, answer_handshake
+from webhook_inbox.senders.declare.declaration import Sender
+from webhook_inbox.senders.extract.content import content_of, inflated
+from webhook_inbox.senders.extract.events import extract_events, needs_fingerprint
+from webhook_inbox.senders.extract.fields import FieldReader
+from webhook_inbox.senders.extract.replies import CHALLENGE, acknowledgement, answer_handshake
 from webhook_inbox.senders.types import Certificates, Delivery, Key, Refused, Verified
-from webhook_inbox.senders.verification import readers_of, signed_messages, verify
+from webhook_inbox.senders.verify.verification import readers_of, signed_messages, verify
 
 # Lambda takes 6 MB, and the body reaches it as base64.
 LARGEST_BODY = 4_500_000

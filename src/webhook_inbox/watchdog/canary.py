@@ -8,7 +8,7 @@ from webhook_inbox.model.event import EventRecord, event_key
 from webhook_inbox.model.item import token
 from webhook_inbox.runtime.http import Post
 from webhook_inbox.runtime.services import Services
-from webhook_inbox.senders.sign import compose
+from webhook_inbox.senders.compose.sign import compose
 from webhook_inbox.units import MINUTE
 
 # Just under five runs. One each run would cost more than a small shop's own events.

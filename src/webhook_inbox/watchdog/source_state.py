@@ -14,7 +14,7 @@ from webhook_inbox.quarantine.items import REMEMBERED_FOR
 from webhook_inbox.runtime.indexes import TimelineEntry
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Key
-from webhook_inbox.senders.keys import check_key
+from webhook_inbox.senders.verify.keys import check_key
 from webhook_inbox.units import DAY
 
 # A new source gets a working day to be given its key and its first delivery.

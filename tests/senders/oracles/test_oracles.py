@@ -5,7 +5,7 @@ import pytest
 from tests.senders.endpoint import Endpoint
 from tests.senders.oracles.sdks import SIGNERS, VERIFIERS
 from tests.senders.oracles.test_signer_sdks import SIGNER_SDKS
-from webhook_inbox.senders import catalogue
+from webhook_inbox.senders.declare import catalogue
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:cashfree_pg")
 

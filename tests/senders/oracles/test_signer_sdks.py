@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from tests.senders.endpoint import URL, Endpoint
 from tests.senders.oracles.sdks import node
-from webhook_inbox.senders.stand_ins import CERTIFICATE_PART, local_certificates, token_header
+from webhook_inbox.senders.compose.stand_ins import CERTIFICATE_PART, local_certificates, token_header
 
 pytestmark = pytest.mark.oracle
 

@@ -15,7 +15,7 @@ import pytest
 
 from tests.support import SHOP
 from tests.tools.cli.conftest import invoke
-from webhook_inbox.senders.sign import compose
+from webhook_inbox.senders.compose.sign import compose
 from webhook_inbox.tools.local import discovery
 
 TOML = SHOP

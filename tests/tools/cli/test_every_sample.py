@@ -1,6 +1,6 @@
 """`inbox send` for the senders that need more than a shared key: a key pair, a chain, a token or a sub-path."""
 
-from webhook_inbox.senders import catalogue
+from webhook_inbox.senders.declare import catalogue
 
 SENDERS = {name: entry for name, entry in catalogue.builtin().items() if entry.sender.signer or entry.sender.subpaths}
 SENDERS |= {name: entry for name, entry in catalogue.builtin().items() if entry.sender.uses_jwt or entry.sender.inner}

@@ -8,7 +8,7 @@ import pytest
 from tests.senders.endpoint import post
 from webhook_inbox.model.candidates import Candidates, candidates_key
 from webhook_inbox.senders import Key
-from webhook_inbox.senders.sign import compose
+from webhook_inbox.senders.compose.sign import compose
 
 TOML = "".join(f'[sources.{name}]\nsender = "{name}"\n' for name in ("notion", "asana"))
 pytestmark = pytest.mark.usefixtures("terminal", "without_keys")

@@ -8,8 +8,8 @@ from tests.support import SHOP, deliver, signed
 from tests.tools.cli.conftest import invoke
 from webhook_inbox.aws.secrets_manager import Secret
 from webhook_inbox.runtime import cache
-from webhook_inbox.senders.catalogue import entry
-from webhook_inbox.senders.keys import generate_key
+from webhook_inbox.senders.declare.catalogue import entry
+from webhook_inbox.senders.verify.keys import generate_key
 from webhook_inbox.tools.admin.keys import MAX_KEYS
 from webhook_inbox.tools.local.gateway_events import event_for
 

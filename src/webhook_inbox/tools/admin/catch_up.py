@@ -12,7 +12,7 @@ from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.model.event import EventRecord, event_key
 from webhook_inbox.model.item import token
 from webhook_inbox.runtime.services import Services
-from webhook_inbox.senders.listed import SANDBOX
+from webhook_inbox.senders.extract.listed import SANDBOX
 from webhook_inbox.units import iso
 
 

@@ -10,7 +10,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from webhook_inbox.errors import ConfigError, suggest
-from webhook_inbox.senders.extract import MAX_ID_BYTES
+from webhook_inbox.senders.extract.events import MAX_ID_BYTES
 
 _DELIMITERS = ",;\t|"
 # Enough to get past any title, and see which delimiter makes a table.

@@ -17,7 +17,7 @@ from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.model.job import Job
 from webhook_inbox.model.retention import IMPORTED
 from webhook_inbox.runtime.services import Services
-from webhook_inbox.senders.templates import Field, each, parse_templates
+from webhook_inbox.senders.declare.templates import Field, each, parse_templates
 from webhook_inbox.tools.admin.events import attempts
 
 ImportResult = Literal["recorded", "closed", "ran", "known"]

@@ -18,9 +18,10 @@ from webhook_inbox.payload import TooLarge
 from webhook_inbox.payload.json_text import children, load_json
 from webhook_inbox.runtime import ingestion
 from webhook_inbox.runtime.services import Services
-from webhook_inbox.senders import ExtractedEvent, catalogue
-from webhook_inbox.senders.listed import plain_ids
-from webhook_inbox.senders.templates import each
+from webhook_inbox.senders import ExtractedEvent
+from webhook_inbox.senders.declare import catalogue
+from webhook_inbox.senders.declare.templates import each
+from webhook_inbox.senders.extract.listed import plain_ids
 
 _ENVELOPE_KEYS = Listed._fields
 _FORMS = "Write one event on each line, or one JSON list of events."

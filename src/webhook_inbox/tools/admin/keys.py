@@ -17,9 +17,9 @@ from webhook_inbox.runtime import keyring
 from webhook_inbox.runtime.keyring import HandlerSecrets, Keyring
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Key, Sender
-from webhook_inbox.senders.keys import check_key, generate_key
-from webhook_inbox.senders.stand_ins import CERTIFICATE_PART, PRIVATE_PART
+from webhook_inbox.senders.compose.stand_ins import CERTIFICATE_PART, PRIVATE_PART
 from webhook_inbox.senders.types import LEARNED
+from webhook_inbox.senders.verify.keys import check_key, generate_key
 
 # A rotation needs two. A forged request is tried against every one, so there are not many more.
 MAX_KEYS = 5

@@ -18,11 +18,11 @@ from webhook_inbox.runtime import certificates
 from webhook_inbox.runtime.parallel import fan_out
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Delivery, Key, Refused
-from webhook_inbox.senders.content import content_of, inflated
-from webhook_inbox.senders.diagnosis import explain
 from webhook_inbox.senders.engine import LARGEST_BODY
-from webhook_inbox.senders.keys import local_certificates
+from webhook_inbox.senders.extract.content import content_of, inflated
 from webhook_inbox.senders.types import Certificates
+from webhook_inbox.senders.verify.diagnosis import explain
+from webhook_inbox.senders.verify.keys import local_certificates
 from webhook_inbox.units import iso
 
 Progress = Callable[[], object]

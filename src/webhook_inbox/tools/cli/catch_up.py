@@ -10,7 +10,7 @@ from webhook_inbox.catch_up.state import Scan
 from webhook_inbox.config import Source
 from webhook_inbox.config.catch_up import VENDORS
 from webhook_inbox.errors import InboxError
-from webhook_inbox.senders.listed import plain_ids
+from webhook_inbox.senders.extract.listed import plain_ids
 from webhook_inbox.tools.admin import audit, catch_up
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output

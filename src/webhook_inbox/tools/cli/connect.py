@@ -14,7 +14,8 @@ from webhook_inbox.model.origin import CATCH_UP, INGEST
 from webhook_inbox.quarantine import counters
 from webhook_inbox.quarantine.items import Counted
 from webhook_inbox.quarantine.reasons import REFUSAL_REASONS, refusal_advice
-from webhook_inbox.senders import Key, catalogue
+from webhook_inbox.senders import Key
+from webhook_inbox.senders.declare import catalogue
 from webhook_inbox.tools.admin import events
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import catch_up, offered_keys, options, output, prompts

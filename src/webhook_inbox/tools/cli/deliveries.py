@@ -15,10 +15,11 @@ from webhook_inbox.config.inbox_toml import key_variable
 from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.receiver import gateway
 from webhook_inbox.runtime import certificates
-from webhook_inbox.senders import Delivery, Key, Refused, Reply, samples
-from webhook_inbox.senders.diagnosis import explain
-from webhook_inbox.senders.keys import local_certificates
-from webhook_inbox.senders.sign import compose
+from webhook_inbox.senders import Delivery, Key, Refused, Reply
+from webhook_inbox.senders.compose import samples
+from webhook_inbox.senders.compose.sign import compose
+from webhook_inbox.senders.verify.diagnosis import explain
+from webhook_inbox.senders.verify.keys import local_certificates
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
 from webhook_inbox.tools.local.env_keys import key_from_environment

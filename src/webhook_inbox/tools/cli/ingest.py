@@ -9,7 +9,7 @@ from webhook_inbox.errors import ConfigError
 from webhook_inbox.model.control import Pauses
 from webhook_inbox.model.retention import REMEMBERED_FOR
 from webhook_inbox.senders import ExtractedEvent
-from webhook_inbox.senders.listed import plain_ids
+from webhook_inbox.senders.extract.listed import plain_ids
 from webhook_inbox.tools.admin import audit, ingest
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from webhook_inbox.errors import ConfigError, suggest
-from webhook_inbox.senders import catalogue
+from webhook_inbox.senders.declare import catalogue
 from webhook_inbox.tools.cli import options, output
 from webhook_inbox.tools.cli.output import plural
 from webhook_inbox.tools.project import Project, scaffold

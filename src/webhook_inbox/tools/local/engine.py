@@ -17,7 +17,7 @@ from webhook_inbox.receiver.handler import Receiver
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.runtime.telemetry import Line
 from webhook_inbox.senders import Delivery, Key, Reply
-from webhook_inbox.senders.keys import local_certificates
+from webhook_inbox.senders.verify.keys import local_certificates
 from webhook_inbox.tools.local import emulator, local_keys
 from webhook_inbox.tools.local.disk import Disk
 from webhook_inbox.tools.local.gateway_events import event_for

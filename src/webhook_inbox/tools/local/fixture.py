@@ -23,8 +23,9 @@ from webhook_inbox.model.origin import Origin
 from webhook_inbox.processor.handler import Processor
 from webhook_inbox.runtime import scheduler
 from webhook_inbox.runtime.telemetry import Line
-from webhook_inbox.senders import Delivery, Reply, samples
-from webhook_inbox.senders.sign import compose
+from webhook_inbox.senders import Delivery, Reply
+from webhook_inbox.senders.compose import samples
+from webhook_inbox.senders.compose.sign import compose
 from webhook_inbox.tools.admin import changes, events, handlers
 from webhook_inbox.tools.local import emulator, spoiling
 from webhook_inbox.tools.local.engine import Engine

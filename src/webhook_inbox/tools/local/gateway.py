@@ -3,7 +3,7 @@
 from werkzeug import Request, Response
 
 from webhook_inbox.senders import Delivery
-from webhook_inbox.senders.subpaths import route_of
+from webhook_inbox.senders.declare.subpaths import route_of
 from webhook_inbox.tools.local.engine import Engine
 
 

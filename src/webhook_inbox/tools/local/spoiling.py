@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from webhook_inbox import senders
 from webhook_inbox.senders import Delivery, Key, Refused, Sender
-from webhook_inbox.senders.keys import generate_key
-from webhook_inbox.senders.stand_ins import PRIVATE_PART, local_certificates
+from webhook_inbox.senders.compose.stand_ins import PRIVATE_PART, local_certificates
+from webhook_inbox.senders.verify.keys import generate_key
 from webhook_inbox.units import DAY
 
 Part = Literal["body", "signature", "age"]

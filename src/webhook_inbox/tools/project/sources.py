@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 from msgspec import Struct
 
-from webhook_inbox.senders.toml_tables import TomlTable, convert, within
+from webhook_inbox.senders.declare.toml_tables import TomlTable, convert, within
 
 # Hidden files, since a `.env` must not travel; bytecode; and editors' backups.
 NO_SOURCE = re.compile(r"\..*|__pycache__|node_modules|#.*#|.*~")

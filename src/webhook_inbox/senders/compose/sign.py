@@ -11,17 +11,17 @@ from webhook_inbox.payload.content_types import FORM, JSON, media_type
 from webhook_inbox.payload.errors import Unreadable
 from webhook_inbox.payload.json_text import opens_json
 from webhook_inbox.payload.paths import find
-from webhook_inbox.senders.algorithms import encode, is_asymmetric, key_bytes, shared_signature
-from webhook_inbox.senders.batches import split
-from webhook_inbox.senders.declaration import Sender
-from webhook_inbox.senders.fields import FieldReader
-from webhook_inbox.senders.keys import check_secret
-from webhook_inbox.senders.request_builder import RequestBuilder, content_type_of
-from webhook_inbox.senders.stand_ins import PRIVATE_PART, certificate_url, token_header
-from webhook_inbox.senders.templates import Field, each, fields_of, parse_conditions, parse_text
-from webhook_inbox.senders.times import LARGEST_SECONDS
+from webhook_inbox.senders.compose.request_builder import RequestBuilder, content_type_of
+from webhook_inbox.senders.compose.stand_ins import PRIVATE_PART, certificate_url, token_header
+from webhook_inbox.senders.declare.declaration import Sender
+from webhook_inbox.senders.declare.templates import Field, each, fields_of, parse_conditions, parse_text
+from webhook_inbox.senders.extract.batches import split
+from webhook_inbox.senders.extract.fields import FieldReader
+from webhook_inbox.senders.extract.times import LARGEST_SECONDS
 from webhook_inbox.senders.types import Delivery, Key
-from webhook_inbox.senders.verification import signed_readers, usable
+from webhook_inbox.senders.verify.algorithms import encode, is_asymmetric, key_bytes, shared_signature
+from webhook_inbox.senders.verify.keys import check_secret
+from webhook_inbox.senders.verify.verification import signed_readers, usable
 
 # Any time would do at which seconds and milliseconds can be told apart.
 _EXAMPLE_TIME = 1_800_000_000
@@ -73,7 +73,7 @@ def compose(
 
 
 def _write_sample(builder: RequestBuilder, now: float, type: str | None, id: str | None) -> None:
-    from webhook_inbox.senders import samples  # A caller that brings its own body never reads them.
+    from webhook_inbox.senders.compose import samples  # A caller that brings its own body never reads them.
 
     sample = samples.find(builder.sender.name, type)
     # A number that JavaScript can hold, so that it also serves where a sender's ids are numbers.
@@ -186,7 +186,8 @@ def _fill_signed_fields(builder: RequestBuilder, now: float) -> None:
 
 
 def _put_token(builder: RequestBuilder, place: Field) -> None:
-    from webhook_inbox.senders import private_keys, signed_tokens  # Only such a source pays for importing PyJWT.
+    from webhook_inbox.senders.compose import private_keys  # Only such a source pays for importing PyJWT.
+    from webhook_inbox.senders.verify import signed_tokens
 
     scheme = builder.sender
     if scheme.body_is_jwt and not isinstance(builder.reader().content.data, dict):
@@ -210,7 +211,7 @@ def _signature(reader: FieldReader) -> str:
     if not is_asymmetric(scheme.algorithm):
         material = key_bytes(scheme, reader.key.secret)[0]
         return encode(shared_signature(scheme.algorithm, material, message), scheme.encoding)
-    from webhook_inbox.senders import private_keys  # Only such a source pays for importing cryptography.
+    from webhook_inbox.senders.compose import private_keys  # Only such a source pays for importing cryptography.
 
     return encode(private_keys.sign(scheme.algorithm, _private_half(scheme, reader.key), message), scheme.encoding)
 

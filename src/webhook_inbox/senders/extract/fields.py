@@ -17,11 +17,9 @@ from webhook_inbox.payload.errors import Unreadable
 from webhook_inbox.payload.fields import wrapped_json
 from webhook_inbox.payload.formats import form_fields
 from webhook_inbox.payload.paths import find, find_id
-from webhook_inbox.senders.algorithms import encode, key_bytes, same, to_bytes
-from webhook_inbox.senders.content import Content
-from webhook_inbox.senders.declaration import Sender
-from webhook_inbox.senders.subpaths import route_of
-from webhook_inbox.senders.templates import (
+from webhook_inbox.senders.declare.declaration import Sender
+from webhook_inbox.senders.declare.subpaths import route_of
+from webhook_inbox.senders.declare.templates import (
     Condition,
     Field,
     Template,
@@ -31,7 +29,9 @@ from webhook_inbox.senders.templates import (
     parse_templates,
     parse_text,
 )
+from webhook_inbox.senders.extract.content import Content
 from webhook_inbox.senders.types import Delivery, Key
+from webhook_inbox.senders.verify.algorithms import encode, key_bytes, same, to_bytes
 
 # HubSpot decodes these twelve escapes, and no others, before it signs a URL.
 _RESERVED_ESCAPES = rb"(?i)%(3A|2F|3F|40|21|24|27|28|29|2A|2C|3B)"
@@ -88,7 +88,7 @@ class FieldReader(Struct, frozen=True):
         text, prefix = self.first(self.sender.signature) or "", self.prefix()
         if not self.sender.uses_jwt or text[: len(prefix)].lower() != prefix.lower():
             return None
-        from webhook_inbox.senders import signed_tokens  # Only such a source pays for importing PyJWT.
+        from webhook_inbox.senders.verify import signed_tokens  # Only such a source pays for importing PyJWT.
 
         bare = text[len(prefix) :].strip()
         return Token(bare, *parts) if (parts := signed_tokens.unverified(bare)) else None

@@ -11,9 +11,9 @@ from webhook_inbox.payload.formats import format_of
 from webhook_inbox.payload.json_body import text_of
 from webhook_inbox.payload.json_text import children
 from webhook_inbox.payload.paths import HERE, descend, find
-from webhook_inbox.senders.content import Content, unwrapped
-from webhook_inbox.senders.declaration import Sender
-from webhook_inbox.senders.templates import each
+from webhook_inbox.senders.declare.declaration import Sender
+from webhook_inbox.senders.declare.templates import each
+from webhook_inbox.senders.extract.content import Content, unwrapped
 from webhook_inbox.senders.types import Refused
 
 # SendGrid's 768 KB hold about 3,000 events; Meta stops at 1,000.

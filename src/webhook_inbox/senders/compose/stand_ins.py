@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from hashlib import sha256
 from typing import Any
 
-from webhook_inbox.senders.declaration import Sender, Signer
-from webhook_inbox.senders.fixed_urls import example
+from webhook_inbox.senders.declare.declaration import Sender, Signer
 from webhook_inbox.senders.types import LOCAL_ROOTS, Certificates, Key
+from webhook_inbox.senders.verify.fixed_urls import example
 
 # A generated key holds what only the sender would have. Verification never reads these parts.
 PRIVATE_PART = "private_key"
@@ -18,11 +18,11 @@ _PEM = re.compile(r"-----BEGIN CERTIFICATE-----(.*?)-----END CERTIFICATE-----", 
 
 
 def published(sender: Sender, signer: Signer, private: str) -> str:
-    from webhook_inbox.senders import private_keys  # Only such a source pays for importing cryptography.
+    from webhook_inbox.senders.compose import private_keys  # Only such a source pays for importing cryptography.
 
     if not signer.key_set:
         return private_keys.chain(private, next(iter(signer.names), "Local stand-in"), signer.extensions)
-    from webhook_inbox.senders import signed_tokens
+    from webhook_inbox.senders.verify import signed_tokens
 
     return json.dumps(signed_tokens.jwk_of(sender.algorithm, private_keys.load(private).public_key()))
 

@@ -14,10 +14,10 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.x509 import verification
 from cryptography.x509.oid import AuthorityInformationAccessOID, NameOID
 
-from webhook_inbox.senders import public_keys
-from webhook_inbox.senders.declaration import Signer
-from webhook_inbox.senders.fixed_urls import is_under
+from webhook_inbox.senders.declare.declaration import Signer
 from webhook_inbox.senders.types import LOCAL_ROOTS, Certificates
+from webhook_inbox.senders.verify import public_keys
+from webhook_inbox.senders.verify.fixed_urls import is_under
 
 Chain = list[x509.Certificate]
 

@@ -7,7 +7,7 @@ import jwt
 
 from webhook_inbox.payload import Unreadable, parse
 from webhook_inbox.payload.content_types import JSON
-from webhook_inbox.senders import public_keys
+from webhook_inbox.senders.verify import public_keys
 
 _JWS = jwt.PyJWS()
 

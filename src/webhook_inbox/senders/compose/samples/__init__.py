@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from webhook_inbox import units
-from webhook_inbox.senders import catalogue
+from webhook_inbox.senders.declare import catalogue
 
 # A billing period that starts now ends after this.
 _PERIOD = 30 * units.DAY

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from webhook_inbox.senders.algorithms import decode
-from webhook_inbox.senders.declaration import Signer
-from webhook_inbox.senders.fields import FieldReader
-from webhook_inbox.senders.fixed_urls import is_under
+from webhook_inbox.senders.declare.declaration import Signer
+from webhook_inbox.senders.extract.fields import FieldReader
 from webhook_inbox.senders.types import Certificates, Refused
+from webhook_inbox.senders.verify.algorithms import decode
+from webhook_inbox.senders.verify.fixed_urls import is_under
 
 # Apple's has three certificates. Each costs a signature check before anything is known of the caller.
 _LONGEST_CHAIN = 5
@@ -25,11 +25,11 @@ def public_key(signer: Signer, reader: FieldReader, now: float, fetch: Certifica
 def _find(signer: Signer, reader: FieldReader, now: float, fetch: Certificates) -> bytes:
     header = token.header if (token := reader.token()) else {}
     if signer.key_set:
-        from webhook_inbox.senders import signed_tokens
+        from webhook_inbox.senders.verify import signed_tokens
 
         key_id = str(header["kid"])
         return signed_tokens.key_in_set(fetch(f"{signer.key_set}#{key_id}"), key_id)
-    from webhook_inbox.senders import chains  # Only such a source pays for importing cryptography.
+    from webhook_inbox.senders.verify import chains  # Only such a source pays for importing cryptography.
 
     if not signer.certificate:
         return chains.key_of_chain(signer, _carried_chain(header["x5c"]), now, fetch)

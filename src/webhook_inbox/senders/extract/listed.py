@@ -5,14 +5,14 @@ import json
 from msgspec.structs import replace
 
 from webhook_inbox.payload.content_types import JSON
-from webhook_inbox.senders.algorithms import encode
-from webhook_inbox.senders.batches import split
-from webhook_inbox.senders.content import Content, content_of, unwrapped
-from webhook_inbox.senders.declaration import Sender
-from webhook_inbox.senders.extract import bounded_id, extract_events
-from webhook_inbox.senders.fields import FieldReader
-from webhook_inbox.senders.templates import Field, each, fields_of, parse_conditions
+from webhook_inbox.senders.declare.declaration import Sender
+from webhook_inbox.senders.declare.templates import Field, each, fields_of, parse_conditions
+from webhook_inbox.senders.extract.batches import split
+from webhook_inbox.senders.extract.content import Content, content_of, unwrapped
+from webhook_inbox.senders.extract.events import bounded_id, extract_events
+from webhook_inbox.senders.extract.fields import FieldReader
 from webhook_inbox.senders.types import Delivery, ExtractedEvent, Key
+from webhook_inbox.senders.verify.algorithms import encode
 
 SANDBOX = "sandbox."
 """What comes before the type of a test payment."""

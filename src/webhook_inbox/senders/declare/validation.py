@@ -4,11 +4,9 @@ import re
 
 from webhook_inbox.errors import ConfigError, suggest
 from webhook_inbox.payload import ENCODINGS, check_path
-from webhook_inbox.senders.batches import JOIN
-from webhook_inbox.senders.declaration import Sender
-from webhook_inbox.senders.fields import FILTERS, KEYED_FILTERS
-from webhook_inbox.senders.soundness import REQUEST, Problems, is_plain, weaknesses
-from webhook_inbox.senders.templates import (
+from webhook_inbox.senders.declare.declaration import Sender
+from webhook_inbox.senders.declare.soundness import REQUEST, Problems, is_plain, weaknesses
+from webhook_inbox.senders.declare.templates import (
     Field,
     each,
     fields_of,
@@ -17,6 +15,8 @@ from webhook_inbox.senders.templates import (
     parse_templates,
     parse_text,
 )
+from webhook_inbox.senders.extract.batches import JOIN
+from webhook_inbox.senders.extract.fields import FILTERS, KEYED_FILTERS
 
 _LABELS = ("id", "type", "occurred_at")
 _CREDENTIAL_HEADERS = ("authorization", "cookie", "proxy-authorization", "x-api-key")

@@ -11,13 +11,13 @@ from webhook_inbox.payload.content_types import FORM, JSON, MULTIPART, media_typ
 from webhook_inbox.payload.errors import Unreadable
 from webhook_inbox.payload.formats import is_form
 from webhook_inbox.payload.paths import find, is_index
-from webhook_inbox.senders.content import content_of, unwrapped
-from webhook_inbox.senders.declaration import Sender
-from webhook_inbox.senders.fields import FieldReader
-from webhook_inbox.senders.subpaths import path_for
-from webhook_inbox.senders.templates import Field, Template, Texts, each, parse_templates
+from webhook_inbox.senders.compose.wrapping import in_format, wrapped
+from webhook_inbox.senders.declare.declaration import Sender
+from webhook_inbox.senders.declare.subpaths import path_for
+from webhook_inbox.senders.declare.templates import Field, Template, Texts, each, parse_templates
+from webhook_inbox.senders.extract.content import content_of, unwrapped
+from webhook_inbox.senders.extract.fields import FieldReader
 from webhook_inbox.senders.types import Delivery, Key
-from webhook_inbox.senders.wrapping import in_format, wrapped
 
 
 @dataclass

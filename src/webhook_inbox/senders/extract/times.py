@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, datetime
 
-from webhook_inbox.senders.declaration import TimeFormat
+from webhook_inbox.senders.declare.declaration import TimeFormat
 
 # In seconds this is the year 5138, and in milliseconds 1973, so no real time is mistaken for the other unit.
 LARGEST_SECONDS = 1e11

@@ -2,7 +2,7 @@
 
 import re
 
-from webhook_inbox.senders.declaration import Sender
+from webhook_inbox.senders.declare.declaration import Sender
 
 
 def route_of(sender: Sender, path: str) -> str | None:

@@ -5,8 +5,8 @@ import hashlib
 import hmac
 import re
 
-from webhook_inbox.senders.declaration import Encoding, Sender
-from webhook_inbox.senders.templates import each
+from webhook_inbox.senders.declare.declaration import Encoding, Sender
+from webhook_inbox.senders.declare.templates import each
 
 DIGESTS = ("sha1", "sha256")
 
@@ -61,7 +61,7 @@ def key_bytes(sender: Sender, secret: str) -> list[bytes]:
         return []
     found = [material for form in each(sender.key_form) if (material := _read_key(secret, form))]
     if found and uses_public_key(sender):
-        from webhook_inbox.senders import public_keys  # Only such a source pays for importing cryptography.
+        from webhook_inbox.senders.verify import public_keys  # Only such a source pays for importing cryptography.
 
         return [material for material in found if public_keys.load(sender.algorithm, material)]
     # HMAC pads its key with zeros, so a key of zeros is the empty key.
@@ -95,7 +95,7 @@ def matches(algorithm: str, material: bytes, message: bytes, signatures: list[by
     if not is_asymmetric(algorithm):
         expected = shared_signature(algorithm, material, message)
         return any(same(expected, signature) for signature in signatures)
-    from webhook_inbox.senders import public_keys
+    from webhook_inbox.senders.verify import public_keys
 
     return any(public_keys.verifies(algorithm, material, message, signature) for signature in signatures)
 

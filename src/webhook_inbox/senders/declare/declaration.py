@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from webhook_inbox.senders.templates import Field, Texts, compared_fields, each, fields_of, parse_text
+from webhook_inbox.senders.declare.templates import Field, Texts, compared_fields, each, fields_of, parse_text
 
 Algorithm = Literal[
     "hmac-sha1",

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from webhook_inbox.payload import json_edits
 from webhook_inbox.payload.content_types import FORM, MULTIPART
-from webhook_inbox.senders.algorithms import encode
+from webhook_inbox.senders.verify.algorithms import encode
 
 
 def wrapped(text: str, inner: dict[str, str]) -> str:

@@ -4,10 +4,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from webhook_inbox.senders.algorithms import DIGESTS, is_asymmetric, uses_public_key
-from webhook_inbox.senders.declaration import Sender
-from webhook_inbox.senders.fixed_urls import START
-from webhook_inbox.senders.templates import (
+from webhook_inbox.senders.declare.declaration import Sender
+from webhook_inbox.senders.declare.templates import (
     Field,
     compared_fields,
     each,
@@ -16,6 +14,8 @@ from webhook_inbox.senders.templates import (
     parse_conditions,
     parse_templates,
 )
+from webhook_inbox.senders.verify.algorithms import DIGESTS, is_asymmetric, uses_public_key
+from webhook_inbox.senders.verify.fixed_urls import START
 
 REQUEST = ("header", "body", "query")
 

@@ -1,10 +1,10 @@
 """Blank the credentials in a body before it is stored."""
 
 from webhook_inbox.payload import mask
-from webhook_inbox.senders.batches import OUTER
-from webhook_inbox.senders.content import Content
-from webhook_inbox.senders.declaration import Sender
-from webhook_inbox.senders.templates import fields_of
+from webhook_inbox.senders.declare.declaration import Sender
+from webhook_inbox.senders.declare.templates import fields_of
+from webhook_inbox.senders.extract.batches import OUTER
+from webhook_inbox.senders.extract.content import Content
 from webhook_inbox.senders.types import Key, Refused
 
 # A shorter value could also stand elsewhere in the body, where cutting it out would do harm.

@@ -12,15 +12,15 @@ from webhook_inbox import units
 from webhook_inbox.payload.errors import Unreadable
 from webhook_inbox.payload.json_body import text_of
 from webhook_inbox.payload.json_text import load_json
-from webhook_inbox.senders import catalogue
-from webhook_inbox.senders.algorithms import decode, uses_public_key
-from webhook_inbox.senders.batches import MAX_BATCH
-from webhook_inbox.senders.declaration import Sender
+from webhook_inbox.senders.declare import catalogue
+from webhook_inbox.senders.declare.declaration import Sender
+from webhook_inbox.senders.declare.templates import each, fields_of
 from webhook_inbox.senders.engine import receive
-from webhook_inbox.senders.keys import check_key, local_certificates
-from webhook_inbox.senders.templates import each, fields_of
+from webhook_inbox.senders.extract.batches import MAX_BATCH
 from webhook_inbox.senders.types import Certificates, Delivery, Key, Refused
-from webhook_inbox.senders.verification import readers_of, signed_at
+from webhook_inbox.senders.verify.algorithms import decode, uses_public_key
+from webhook_inbox.senders.verify.keys import check_key, local_certificates
+from webhook_inbox.senders.verify.verification import readers_of, signed_at
 
 # Every order of five query parameters.
 _MAX_ORDERS = 120

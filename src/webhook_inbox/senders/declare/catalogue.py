@@ -11,11 +11,11 @@ import msgspec
 
 from webhook_inbox import units
 from webhook_inbox.errors import ConfigError, suggest
-from webhook_inbox.senders.declaration import Sender
-from webhook_inbox.senders.soundness import signs_what_is_compared
-from webhook_inbox.senders.templates import each, parse_templates
-from webhook_inbox.senders.toml_tables import TomlTable, convert, within
-from webhook_inbox.senders.validation import validate
+from webhook_inbox.senders.declare.declaration import Sender
+from webhook_inbox.senders.declare.soundness import signs_what_is_compared
+from webhook_inbox.senders.declare.templates import each, parse_templates
+from webhook_inbox.senders.declare.toml_tables import TomlTable, convert, within
+from webhook_inbox.senders.declare.validation import validate
 
 Evidence = Literal[
     "live server", "published vector", "official SDK", "documentation only", "second-hand", "our own scheme"
@@ -100,7 +100,7 @@ def is_builtin(name: str) -> bool:
 
 @cache
 def _tables() -> dict[str, TomlTable]:
-    files = (resources.files(__package__) / "builtin").iterdir()
+    files = (resources.files("webhook_inbox.senders") / "builtin").iterdir()
     return {name: table for file in files for name, table in tomllib.loads(file.read_text("utf-8")).items()}
 
 

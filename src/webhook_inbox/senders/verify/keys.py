@@ -4,11 +4,11 @@ import re
 import secrets
 
 from webhook_inbox.errors import suggest
-from webhook_inbox.senders.algorithms import KEY_FORMS, encode, is_asymmetric, key_bytes, uses_public_key
-from webhook_inbox.senders.declaration import Sender
-from webhook_inbox.senders.stand_ins import CERTIFICATE_PART, PRIVATE_PART, local_certificates, published
-from webhook_inbox.senders.templates import each
+from webhook_inbox.senders.compose.stand_ins import CERTIFICATE_PART, PRIVATE_PART, local_certificates, published
+from webhook_inbox.senders.declare.declaration import Sender
+from webhook_inbox.senders.declare.templates import each
 from webhook_inbox.senders.types import Key
+from webhook_inbox.senders.verify.algorithms import KEY_FORMS, encode, is_asymmetric, key_bytes, uses_public_key
 
 __all__ = ["check_key", "check_secret", "generate_key", "local_certificates"]
 
@@ -65,7 +65,7 @@ def generate_key(sender: Sender) -> Key:
     material = secrets.token_bytes(_KEY_BYTES)
     parts = {name: secrets.token_hex(_KEY_BYTES // 2) for name in sender.parts}
     if is_asymmetric(sender.algorithm):
-        from webhook_inbox.senders import private_keys  # Only such a source pays for importing cryptography.
+        from webhook_inbox.senders.compose import private_keys  # Only such a source pays for importing cryptography.
 
         parts[PRIVATE_PART] = private_keys.generate(sender.algorithm)
         if sender.signer:

@@ -7,14 +7,14 @@ from itertools import product
 
 from msgspec.structs import replace
 
-from webhook_inbox.senders.algorithms import decode, key_bytes, matches, to_bytes
-from webhook_inbox.senders.batches import split
-from webhook_inbox.senders.content import content_of
-from webhook_inbox.senders.declaration import Sender
-from webhook_inbox.senders.fields import FieldReader
-from webhook_inbox.senders.templates import each, fields_of, parse_templates
-from webhook_inbox.senders.times import signing_time
+from webhook_inbox.senders.declare.declaration import Sender
+from webhook_inbox.senders.declare.templates import each, fields_of, parse_templates
+from webhook_inbox.senders.extract.batches import split
+from webhook_inbox.senders.extract.content import content_of
+from webhook_inbox.senders.extract.fields import FieldReader
+from webhook_inbox.senders.extract.times import signing_time
 from webhook_inbox.senders.types import Certificates, Delivery, Key, Refused
+from webhook_inbox.senders.verify.algorithms import decode, key_bytes, matches, to_bytes
 
 # How far a sender's clock may be from ours when a token starts or ends.
 _CLOCK_SKEW = 60
@@ -107,13 +107,13 @@ def _check_signature(reader: FieldReader, now: float, certificates: Certificates
     if not forms:
         raise Refused("mismatch")
     if sender.signer:
-        from webhook_inbox.senders import signers
+        from webhook_inbox.senders.verify import signers
 
         materials = [signers.public_key(sender.signer, reader, now, certificates)]
     else:
         materials = key_bytes(sender, reader.key.secret)
     if sender.uses_jwt and (token := reader.token()):
-        from webhook_inbox.senders import signed_tokens  # Only such a source pays for importing PyJWT.
+        from webhook_inbox.senders.verify import signed_tokens  # Only such a source pays for importing PyJWT.
 
         if any(signed_tokens.verifies(sender.algorithm, key, token.text) for key in materials):
             return token.payload

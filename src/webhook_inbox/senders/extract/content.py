@@ -10,7 +10,7 @@ from webhook_inbox import payload
 from webhook_inbox.payload import json_edits
 from webhook_inbox.payload.content_types import FORM, JSON, charset_of
 from webhook_inbox.payload.json_text import opens_json
-from webhook_inbox.senders.declaration import Sender
+from webhook_inbox.senders.declare.declaration import Sender
 from webhook_inbox.senders.types import Delivery, Refused
 
 _GZIP_MAGIC = b"\x1f\x8b"

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from webhook_inbox import payload
 from webhook_inbox.payload.content_types import JSON, MULTIPART, media_type
-from webhook_inbox.senders.batches import split, with_outer_fields
-from webhook_inbox.senders.content import Content, unwrapped
-from webhook_inbox.senders.credentials import without_credentials
-from webhook_inbox.senders.declaration import Sender
-from webhook_inbox.senders.fields import FieldReader
-from webhook_inbox.senders.templates import Field, fields_of
-from webhook_inbox.senders.times import occurrence_time
+from webhook_inbox.senders.declare.declaration import Sender
+from webhook_inbox.senders.declare.templates import Field, fields_of
+from webhook_inbox.senders.extract.batches import split, with_outer_fields
+from webhook_inbox.senders.extract.content import Content, unwrapped
+from webhook_inbox.senders.extract.credentials import without_credentials
+from webhook_inbox.senders.extract.fields import FieldReader
+from webhook_inbox.senders.extract.times import occurrence_time
 from webhook_inbox.senders.types import ExtractedEvent, Refused
 from webhook_inbox.units import DAY
 

@@ -9,11 +9,11 @@ from urllib.parse import quote_plus
 from msgspec.structs import replace
 
 from webhook_inbox.payload.content_types import media_type
-from webhook_inbox.senders.declaration import Handshake
-from webhook_inbox.senders.fields import FieldReader
-from webhook_inbox.senders.fixed_urls import is_under
-from webhook_inbox.senders.templates import Field, parse_text
+from webhook_inbox.senders.declare.declaration import Handshake
+from webhook_inbox.senders.declare.templates import Field, parse_text
+from webhook_inbox.senders.extract.fields import FieldReader
 from webhook_inbox.senders.types import Refused, Reply, Verified
+from webhook_inbox.senders.verify.fixed_urls import is_under
 
 # Challenges are under 100 bytes. An endpoint that echoes more is a free host for other people's content.
 MAX_ECHO = 1024

@@ -1,0 +1,1 @@
+"""Makes the deliveries that a sender would send, for local mode, the canary and forwarding."""

@@ -1,0 +1,1 @@
+"""How a sender is declared, and the checks that a declaration must pass."""

@@ -1,0 +1,1 @@
+"""Reads the events, and the reply, from a delivery."""

@@ -1,0 +1,1 @@
+"""Checks the signature of a delivery."""
