@@ -254,8 +254,8 @@ def test_an_entry_refused_inside_a_200_is_not_done(inbox, aws, monkeypatch, code
 def test_the_example_reaches_all_three(inbox, aws, endpoint, monkeypatch):
     queue, matched = new_queue(aws, "invoices.fifo"), queue_on_bus(aws, "shop", {"detail-type": ["customer.created"]})
     inbox.secrets["forwarding_key"] = KEY
-    post = forward.http_client.post
-    monkeypatch.setattr(forward.http_client, "post", lambda sent, _: post(replace(sent, url=endpoint.url)))
+    post = forward.http.post
+    monkeypatch.setattr(forward.http, "post", lambda sent, _: post(replace(sent, url=endpoint.url)))
     from examples.forwarding import app
 
     inbox.use(app)
