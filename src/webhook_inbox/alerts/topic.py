@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from webhook_inbox.chunks import chunks
 from webhook_inbox.model.control import Notes
 from webhook_inbox.runtime.services import Services
 
@@ -25,8 +26,8 @@ class Message(NamedTuple):
 
 def send(services: Services, messages: Sequence[Message]) -> None:
     """As one digest, since SNS suspends an e-mail address that gets over ten messages in a second."""
-    for start in range(0, len(messages), _MOST_IN_A_DIGEST):
-        publish(services, *messages[start : start + _MOST_IN_A_DIGEST])
+    for chunk in chunks(messages, _MOST_IN_A_DIGEST):
+        publish(services, *chunk)
 
 
 def add_to_digest(services: Services, message: Message) -> None:

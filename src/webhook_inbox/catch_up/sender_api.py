@@ -5,9 +5,8 @@ import time
 from collections.abc import Iterator, Mapping
 from email.utils import parsedate_to_datetime
 from functools import cached_property
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 from msgspec import Raw
 
@@ -15,6 +14,7 @@ from webhook_inbox.api.retry import RetryLater
 from webhook_inbox.model.control import CatchUpCause
 from webhook_inbox.payload import Unreadable
 from webhook_inbox.payload.json_text import children, load_json
+from webhook_inbox.runtime import http
 from webhook_inbox.units import DAY, MINUTE, Clock
 
 Headers = Mapping[str, str]
@@ -63,7 +63,7 @@ class Json:
 
 class SenderApi:
     def __init__(self, url: str, calls_a_minute: int, clock: Clock) -> None:
-        self._url, self._spacing, self._clock = urlsplit(url), MINUTE / calls_a_minute, clock
+        self._url, self._spacing, self._clock = url, MINUTE / calls_a_minute, clock
         self._free_at = 0.0
 
     def call(self, path: str, query: Mapping[str, object], headers: Headers, form: str = "") -> tuple[Json, Headers]:
@@ -71,7 +71,9 @@ class SenderApi:
         time.sleep(max(0, self._free_at - time.monotonic()))
         self._free_at = time.monotonic() + self._spacing
         filled = urlencode({name: value for name, value in query.items() if value != ""})
-        status, answered, body = self._exchange(f"{self._url.path}/{path}?{filled}".rstrip("?"), headers, form)
+        url, method = f"{self._url}/{path}?{filled}", "POST" if form else "GET"
+        sent = {"Accept": "application/json", **headers}
+        status, answered, body, _ = http.request(method, url, sent, form.encode() or None, TIMEOUT, _LONGEST_REPLY)
         self._check(status, answered, body, f"it answered {status} to /{path}")
         try:
             text = body.decode().strip()
@@ -79,19 +81,6 @@ class SenderApi:
         except (UnicodeDecodeError, Unreadable):
             raise ConnectionError(f"the reply to /{path} is not JSON, or is too large") from None
         return Json(text), answered
-
-    def _exchange(self, target: str, headers: Headers, form: str) -> tuple[int, Headers, bytes]:
-        kind = HTTPSConnection if self._url.scheme == "https" else HTTPConnection
-        connection = kind(self._url.netloc, timeout=TIMEOUT)
-        usual = {"Accept": "application/json", "User-Agent": "webhook-inbox"}
-        try:
-            connection.request("POST" if form else "GET", target, form or None, {**usual, **headers})
-            reply = connection.getresponse()
-            return reply.status, {name.lower(): value for name, value in reply.getheaders()}, reply.read(_LONGEST_REPLY)
-        except HTTPException as error:
-            raise ConnectionError(type(error).__name__) from None
-        finally:
-            connection.close()
 
     def _check(self, status: int, headers: Headers, body: bytes, detail: str) -> None:
         if status == 200:

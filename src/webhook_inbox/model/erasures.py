@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct, json
 
+from webhook_inbox.chunks import chunks
 from webhook_inbox.model.item import LaterItem
 
 FOLDER = "erasures"
@@ -28,5 +29,5 @@ class Reapplied(LaterItem, frozen=True, kw_only=True, tag="erasures"):
 
 
 def records(keys: Sequence[str]) -> Iterator[bytes]:
-    for start in range(0, len(keys), KEYS_IN_A_RECORD):
-        yield json.encode(Erasure(keys=keys[start : start + KEYS_IN_A_RECORD]))
+    for chunk in chunks(keys, KEYS_IN_A_RECORD):
+        yield json.encode(Erasure(keys=chunk))

@@ -10,6 +10,7 @@ from botocore.exceptions import ClientError
 from webhook_inbox.aws.clients import error_code
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.aws.dynamodb.table import Table
+from webhook_inbox.chunks import chunks
 from webhook_inbox.model.item import token
 from webhook_inbox.model.versions import check_version
 from webhook_inbox.quarantine.items import (
@@ -33,8 +34,8 @@ def add(table: Table, source: str, counts: Mapping[Counted, int]) -> None:
     """One write for each hour that the counts fall in."""
     for hour, of_hour in groupby(sorted(counts, key=_hour_of), _hour_of):
         named = [(f"{each.fate}:{each.reason}:{(each.minute - hour) // 60}", counts[each]) for each in of_hour]
-        for start in range(0, len(named), _COUNTERS_A_WRITE):
-            _add_to_hour(table, source, hour, named[start : start + _COUNTERS_A_WRITE])
+        for chunk in chunks(named, _COUNTERS_A_WRITE):
+            _add_to_hour(table, source, hour, chunk)
 
 
 def _add_to_hour(table: Table, source: str, hour: int, counts: list[tuple[str, int]]) -> None:

@@ -5,6 +5,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from urllib.parse import urldefrag, urlsplit
 
+from webhook_inbox.runtime import http
+
 # For each of connecting and reading, which leaves the receiver time to store the event.
 _TIMEOUT_SECONDS = 2
 # A chain of three certificates is about 7 KB.
@@ -21,24 +23,12 @@ _MAX_URLS = 64
 
 def get(url: str) -> bytes:
     """Raises LookupError if the host has nothing there, and OSError if it could not say."""
-    from http import client  # It checks the host's TLS certificate and follows no redirect.
-
-    parts = urlsplit(url)
-    connect = client.HTTPSConnection if parts.scheme == "https" else client.HTTPConnection
-    connection = connect(parts.netloc, timeout=_TIMEOUT_SECONDS)
-    try:
-        connection.request("GET", f"{parts.path}?{parts.query}" if parts.query else parts.path)
-        response = connection.getresponse()
-        status, content = response.status, response.read(_MAX_BYTES)
-    except client.HTTPException as error:
-        raise OSError(f"the reply of {parts.netloc} was cut short") from error
-    finally:
-        connection.close()
-    if status == client.NOT_FOUND:
-        raise LookupError(f"{parts.netloc} has no such file")
-    if status != client.OK or response.length:
-        raise OSError(f"{parts.netloc} answered {status} without the whole file")
-    return content
+    response, host = http.request("GET", url, {}, None, _TIMEOUT_SECONDS, _MAX_BYTES), urlsplit(url).netloc
+    if response.status == 404:
+        raise LookupError(f"{host} has no such file")
+    if response.status != 200 or response.is_cut_short:
+        raise OSError(f"{host} answered {response.status} without the whole file")
+    return response.body
 
 
 class Fetcher:

@@ -1,31 +1,55 @@
-"""Sends a composed delivery over HTTP, as its sender would."""
+"""The HTTP client for everything but AWS. It checks TLS certificates and follows no redirect."""
 
-from collections.abc import Callable
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from collections.abc import Callable, Mapping
+from http import client
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from webhook_inbox.senders import Delivery, Reply
 
 Post = Callable[[Delivery], Reply]
 
-# No reply to a webhook needs more, and a far end must not be able to fill our memory.
+# No reply to a webhook needs more, and the far end must not be able to fill our memory.
 _LONGEST_REPLY = 64 * 1024
-# AWS's standard WAF rules block a request that has none, and so does Discord.
+# AWS's standard WAF rules block a request that has no user agent, and so does Discord.
 _USER_AGENT = "webhook-inbox"
 
 
-def post(delivery: Delivery, timeout: float = 10) -> Reply:
-    """Follows no redirect. Raises OSError if no reply comes."""
-    url = urlsplit(delivery.url)
-    connection = (HTTPSConnection if url.scheme == "https" else HTTPConnection)(url.netloc, timeout=timeout)
-    target = (url.path or "/") + (f"?{delivery.query}" if delivery.query else "")
-    sent = {} if "user-agent" in map(str.lower, delivery.headers) else {"user-agent": _USER_AGENT}
+class Response(NamedTuple):
+    status: int
+    headers: dict[str, str]
+    """Their names are in lower case."""
+    body: bytes
+    is_cut_short: bool
+    """Whether the body is shorter than its Content-Length."""
+
+
+def request(
+    method: str, url: str, headers: Mapping[str, str], body: bytes | None, timeout: float, limit: int = _LONGEST_REPLY
+) -> Response:
+    """Read at most `limit` bytes of the reply. Raises OSError if no reply comes."""
+    parts = urlsplit(url)
+    target = parts.path or "/"
+    if parts.query:
+        target += f"?{parts.query}"
+    connect = client.HTTPSConnection if parts.scheme == "https" else client.HTTPConnection
+    connection = connect(parts.netloc, timeout=timeout)
+    if "user-agent" not in map(str.lower, headers):
+        headers = {"user-agent": _USER_AGENT, **headers}
     try:
-        connection.request(delivery.method, target, delivery.body, {**sent, **delivery.headers})
-        response = connection.getresponse()
-        headers = {name.lower(): value for name, value in response.getheaders()}
-        return Reply(response.status, response.read(_LONGEST_REPLY).decode(errors="replace"), headers)
-    except HTTPException as error:
+        connection.request(method, target, body, headers)
+        reply = connection.getresponse()
+        content = reply.read(limit)
+    except client.HTTPException as error:
         raise ConnectionError(type(error).__name__) from None
     finally:
         connection.close()
+    answered = {name.lower(): value for name, value in reply.getheaders()}
+    return Response(reply.status, answered, content, is_cut_short=bool(reply.length))
+
+
+def post(delivery: Delivery, timeout: float = 10) -> Reply:
+    """Send a composed delivery as its sender would."""
+    url = urlsplit(delivery.url)._replace(query=delivery.query).geturl()
+    response = request(delivery.method, url, delivery.headers, delivery.body, timeout)
+    return Reply(response.status, response.body.decode(errors="replace"), response.headers)

@@ -11,6 +11,7 @@ from itertools import islice, takewhile
 
 from webhook_inbox.aws import sqs
 from webhook_inbox.aws.dynamodb.attributes import DueQueue
+from webhook_inbox.chunks import chunks
 from webhook_inbox.model import lifecycle
 from webhook_inbox.model.job import DEFAULT_HANDLER, Job, Lane
 from webhook_inbox.runtime.indexes import DueEntry, Indexes
@@ -46,7 +47,7 @@ def messages_for(jobs: Iterable[Job], now: float) -> list[list[sqs.Message]]:
         for job in jobs
         if job.starts_at - now <= lifecycle.LONGEST_QUEUE_DELAY
     ]
-    return [messages[start : start + sqs.BATCH] for start in range(0, len(messages), sqs.BATCH)]
+    return list(chunks(messages, sqs.BATCH))
 
 
 def rescue(
@@ -80,6 +81,6 @@ def wake_waiting(services: Services, job: Job) -> bool:
 
 def _change(services: Services, entries: Iterator[DueEntry], rule: Rule, each: Map) -> Iterator[int]:
     """The index lags, so the item has the last word."""
-    while keys := [entry.key for entry in islice(entries, _CHUNK)]:
+    for keys in chunks((entry.key for entry in entries), _CHUNK):
         jobs = filter(rule, services.table.jobs(keys))
         yield sum(map(bool, each(lambda job: services.table.change(job, rule), jobs)))

@@ -5,13 +5,14 @@ from functools import partial
 
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.aws.dynamodb.table import LARGEST_BATCH, Table
+from webhook_inbox.chunks import chunks
 from webhook_inbox.model.job import Status
 from webhook_inbox.runtime.parallel import fan_out
 
 
 def may_have(table: Table, keys: Sequence[str], status: Status) -> list[str]:
     """The keys, less those of the jobs that were seen with another status."""
-    batches = [keys[start : start + LARGEST_BATCH] for start in range(0, len(keys), LARGEST_BATCH)]
+    batches = list(chunks(keys, LARGEST_BATCH))
     ruled_out = set[str]().union(*fan_out(partial(_of_another_status, table, status), batches))
     return [key for key in keys if key not in ruled_out]
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from webhook_inbox.alerts.topic import Message, add_to_digest
 from webhook_inbox.aws import s3
+from webhook_inbox.chunks import chunks
 from webhook_inbox.config import Source
 from webhook_inbox.model.control import Notes
 from webhook_inbox.model.item import digest
@@ -19,11 +20,12 @@ from webhook_inbox.quarantine.items import Recheck
 from webhook_inbox.quarantine.readmit import Release
 from webhook_inbox.quarantine.store import LANDED_AFTER, Quarantine
 from webhook_inbox.runtime import manual
+from webhook_inbox.runtime.parallel import THREADS
 from webhook_inbox.senders import Key
 from webhook_inbox.senders.types import Certificates
 from webhook_inbox.units import span
 from webhook_inbox.watchdog import expiry_notice
-from webhook_inbox.watchdog.run import THREADS, WatchdogRun
+from webhook_inbox.watchdog.run import WatchdogRun
 
 # The run's share that may have passed when this stops. It comes after the spool, whose events were acknowledged.
 _SHARE = 0.6
@@ -98,8 +100,8 @@ def _recheck(run: WatchdogRun, source: Source, waiting: list[str], certificates:
 
 def _screened(run: WatchdogRun, release: Release, keys: list[str]) -> Iterator[tuple[str, bool]]:
     """Each key in turn, and whether it may pass. Forgeries are ruled out many at a time."""
-    for start in range(0, len(keys), THREADS):
-        chunk, refused = keys[start : start + THREADS], set[str]()
+    for chunk in chunks(keys, THREADS):
+        refused = set[str]()
         refused.update(
             run.in_parallel("quarantine", 1, iter(chunk), lambda key: None if release.may_pass(key) else key)
         )

@@ -10,6 +10,7 @@ from webhook_inbox.aws.dynamodb.table import Marker
 from webhook_inbox.model import erasures, locks, retention, versions
 from webhook_inbox.model.erasures import Erasure, Reapplied
 from webhook_inbox.model.event import EventRecord, new_event
+from webhook_inbox.runtime.parallel import in_threads
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.watchdog.run import WatchdogRun
 
@@ -26,7 +27,7 @@ def repeat_erasures(run: WatchdogRun) -> bool:
     for key in bucket.keys(erasures.FOLDER, after=progress.applied_to):
         if data := bucket.get(key):
             erasure = versions.decode_json("item", data, Erasure)
-            run.map(partial(_erase, run.services, s3.written_at(key)), erasure.keys)
+            list(in_threads(partial(_erase, run.services, s3.written_at(key)), erasure.keys))
         if run.used_share(0.25):
             run.table.put(replace(progress, applied_to=key))
             return False

@@ -1,25 +1,18 @@
 """One run of the watchdog: its lease, its state, and the share of its time that each task gets."""
 
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import islice
-from typing import TypeVar
 
 from msgspec.structs import replace
 
+from webhook_inbox.chunks import chunks
 from webhook_inbox.model.control import SourceState, WatchdogState
 from webhook_inbox.model.item import token
 from webhook_inbox.runtime import http
+from webhook_inbox.runtime.parallel import THREADS, in_threads
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.watchdog import queue_stats
-
-# One at a time, a spool would drain at some five deliveries a second. Each thread may hold a 6 MB object.
-THREADS = 16
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 class WatchdogRun:
@@ -81,15 +74,10 @@ class WatchdogRun:
                 return work(key)
             return None
 
-        while chunk := list(islice(keys, THREADS)):
-            yield from filter(None, self.map(attempt, chunk))
+        for chunk in chunks(keys, THREADS):
+            yield from filter(None, list(in_threads(attempt, chunk)))
             if self.used_share(share):
                 return
-
-    def map(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        """Side by side. If any fails, this raises once all have ended."""
-        with ThreadPoolExecutor(THREADS) as pool:
-            return list(pool.map(work, items))
 
     def used_share(self, share: float) -> bool:
         """Each task stops at its share of the run, which leaves time for those after it."""

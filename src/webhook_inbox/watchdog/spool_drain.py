@@ -6,9 +6,11 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from webhook_inbox.chunks import chunks
 from webhook_inbox.model.event import IncomingEvent
 from webhook_inbox.runtime import ingestion
-from webhook_inbox.watchdog.run import THREADS, WatchdogRun
+from webhook_inbox.runtime.parallel import THREADS, in_threads
+from webhook_inbox.watchdog.run import WatchdogRun
 
 
 def drain(run: WatchdogRun) -> None:
@@ -37,10 +39,12 @@ def _admit_in_turn(run: WatchdogRun, key: str) -> None:
     """A batch's own events are stored side by side. One too long for a run is resumed where it stopped."""
     resumed_key, admitted = run.state.spool_read_to or ("", 0)
     events = run.services.spool.get(key)
-    for start in range(admitted if resumed_key == key else 0, len(events), THREADS):
-        chunk = events[start : start + THREADS]
-        run.map(partial(_admit_all, run), _by_id(chunk))
-        run.state = replace(run.state, spool_read_to=(key, start + len(chunk)))
+    if resumed_key != key:
+        admitted = 0
+    for chunk in chunks(events[admitted:], THREADS):
+        list(in_threads(partial(_admit_all, run), _by_id(chunk)))
+        admitted += len(chunk)
+        run.state = replace(run.state, spool_read_to=(key, admitted))
         if run.used_share(0.5):
             return
     run.services.spool.delete(key)

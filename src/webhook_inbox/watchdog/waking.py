@@ -1,7 +1,6 @@
 """Gets jobs moving that neither the stream nor the run queue will bring to the processor."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 from webhook_inbox.aws.dynamodb.attributes import DueQueue
@@ -10,9 +9,10 @@ from webhook_inbox.model import lifecycle
 from webhook_inbox.model.control import Pauses
 from webhook_inbox.model.event import event_key
 from webhook_inbox.runtime import scheduler
+from webhook_inbox.runtime.parallel import in_threads
 from webhook_inbox.units import HOUR, MINUTE
 from webhook_inbox.watchdog import restoring
-from webhook_inbox.watchdog.run import THREADS, WatchdogRun
+from webhook_inbox.watchdog.run import WatchdogRun
 
 # Behind a backlog, a job that has not started is almost surely waiting its turn. After this long, it may be lost.
 _PATIENCE_BEHIND_A_BACKLOG = HOUR
@@ -35,19 +35,18 @@ def wake_jobs(run: WatchdogRun) -> int:
     woken, turns = 0, []
     with run.task("wake"):
         _rescue_last_canary(run)
-    with ThreadPoolExecutor(THREADS) as pool:
-        for queue in sorted(heads, key=lambda queue: heads[queue]):
-            if heads[queue].due_at <= horizon and queue.lane in ("ready", "retry", "scheduled"):
-                turns.append(scheduler.queue_early(services, indexes, queue, looked_to, pool.map))
-            if heads[queue].due_at <= now:
-                rescues = scheduler.rescue(services, indexes, queue, patience := _patience(run, queue), pool.map)
-                turns.append(islice(rescues, 1) if patience == _PATIENCE_BEHIND_A_BACKLOG else rescues)
-        while turns and not run.used_share(_SHARE):
-            with run.task("wake"):
-                turn = turns.pop(0)
-                if (count := next(turn, None)) is not None:
-                    woken += count
-                    turns.append(turn)
+    for queue in sorted(heads, key=lambda queue: heads[queue]):
+        if heads[queue].due_at <= horizon and queue.lane in ("ready", "retry", "scheduled"):
+            turns.append(scheduler.queue_early(services, indexes, queue, looked_to, in_threads))
+        if heads[queue].due_at <= now:
+            rescues = scheduler.rescue(services, indexes, queue, patience := _patience(run, queue), in_threads)
+            turns.append(islice(rescues, 1) if patience == _PATIENCE_BEHIND_A_BACKLOG else rescues)
+    while turns and not run.used_share(_SHARE):
+        with run.task("wake"):
+            turn = turns.pop(0)
+            if (count := next(turn, None)) is not None:
+                woken += count
+                turns.append(turn)
     return woken
 
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from webhook_inbox.aws.clients import Clients, error_code
 from webhook_inbox.aws.dynamodb import attributes
+from webhook_inbox.chunks import chunks
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.model.item import ONLY_ITEM, Item, token
@@ -223,16 +224,15 @@ class Table:
 
     def jobs(self, keys: Sequence[str]) -> Iterator[EventRecord | JobRecord]:
         """Those that still exist and that this release can read, in the order given."""
-        for start in range(0, len(keys), LARGEST_BATCH):
-            chunk = keys[start : start + LARGEST_BATCH]
+        for chunk in chunks(keys, LARGEST_BATCH):
             items = self.batch_get([attributes.key_of_job(key) for key in dict.fromkeys(chunk)])
             found = {job.key: job for job in map(attributes.decode_job, filter(attributes.is_readable, items))}
             yield from (found[key] for key in chunk if key in found)
 
     def batch_get(self, keys: list[attributes.Attributes]) -> Iterator[attributes.Attributes]:
         """The items that exist, in any order."""
-        for start in range(0, len(keys), LARGEST_BATCH):
-            request = {self.name: {"Keys": keys[start : start + LARGEST_BATCH], "ConsistentRead": True}}
+        for chunk in chunks(keys, LARGEST_BATCH):
+            request = {self.name: {"Keys": chunk, "ConsistentRead": True}}
             pause = _FIRST_PAUSE
             while request:
                 reply = self.client.batch_get_item(RequestItems=request)

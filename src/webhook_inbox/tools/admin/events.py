@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from webhook_inbox.api.app import App, type_matches
 from webhook_inbox.aws.dynamodb.attributes import DueQueue, job_key
+from webhook_inbox.chunks import chunks
 from webhook_inbox.config import CANARY
 from webhook_inbox.errors import InboxError
 from webhook_inbox.model import event_jobs, retention
@@ -178,10 +179,10 @@ def _read(services: Services, keys: Iterable[str], expect: int) -> Iterator[Even
 
 
 def _chunks(items: Iterable[T], expect: int) -> Iterator[list[T]]:
-    left, size = iter(items), min(expect, _LARGEST_CHUNK)
-    while chunk := list(islice(left, size)):
-        yield chunk
-        size = _LARGEST_CHUNK  # The filter has dropped some, and may drop many more.
+    """Yield `expect` items first. If more are wanted, the filter has dropped some, and may drop many more."""
+    left = iter(items)
+    yield from islice(chunks(left, min(expect, _LARGEST_CHUNK)), 1)
+    yield from chunks(left, _LARGEST_CHUNK)
 
 
 def _due(services: Services, selection: Selection, status: Status) -> Iterator[DueEntry]:

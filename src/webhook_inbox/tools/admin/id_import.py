@@ -1,14 +1,14 @@
 """Records the ids that another endpoint has handled, so that the inbox takes them for duplicates."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 from botocore.exceptions import ClientError
 
 from webhook_inbox.aws.clients import error_code
+from webhook_inbox.chunks import chunks
 from webhook_inbox.config import Source
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.model import lifecycle, retention
@@ -16,6 +16,7 @@ from webhook_inbox.model.event import EventRecord, event_key
 from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.model.job import Job
 from webhook_inbox.model.retention import IMPORTED
+from webhook_inbox.runtime.parallel import in_threads
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders.declare.templates import Field, each, parse_templates
 from webhook_inbox.tools.admin.events import attempts
@@ -23,8 +24,6 @@ from webhook_inbox.tools.admin.events import attempts
 ImportResult = Literal["recorded", "closed", "ran", "known"]
 """New; stored but not yet run, and now never will be; run here already; or finished without running."""
 
-T = TypeVar("T")
-R = TypeVar("R")
 
 # A transaction's limit.
 _BATCH = 100
@@ -72,25 +71,16 @@ def record_handled(
 ) -> dict[str, ImportResult]:
     """Safe to interrupt and repeat. New ids are written in batches, and the others one by one."""
     ids = list(dict.fromkeys(ids))
-    batches = [ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH)]
     outcomes: dict[str, ImportResult] = {}
-    for settled in _in_threads(_BATCH_THREADS, partial(_record_batch, services, source), batches):
+    for settled in in_threads(partial(_record_batch, services, source), chunks(ids, _BATCH), _BATCH_THREADS):
         outcomes |= settled
         for outcome in settled.values():
             progress(outcome)
     left = [event_id for event_id in ids if event_id not in outcomes]
-    for event_id, outcome in zip(left, _in_threads(_THREADS, partial(_record, services, source), left), strict=True):
+    for event_id, outcome in zip(left, in_threads(partial(_record, services, source), left, _THREADS), strict=True):
         outcomes[event_id] = outcome
         progress(outcome)
     return {event_id: outcomes[event_id] for event_id in ids}
-
-
-def _in_threads(threads: int, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    pool = ThreadPoolExecutor(threads)
-    try:
-        yield from pool.map(work, items)
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _record_batch(services: Services, source: str, ids: Sequence[str]) -> dict[str, ImportResult]:

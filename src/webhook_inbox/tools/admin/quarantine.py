@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
+from webhook_inbox.chunks import chunks
 from webhook_inbox.config import Source
 from webhook_inbox.model.versions import LaterVersion
 from webhook_inbox.payload.search import Match, matches, matches_in
@@ -119,8 +120,7 @@ def retry(services: Services, source: Source, progress: Progress = lambda: None)
 
 
 def _side_by_side(call: Callable[[str], T], keys: Sequence[str]) -> Iterator[tuple[str, T]]:
-    for start in range(0, len(keys), _CHUNK):
-        chunk = keys[start : start + _CHUNK]
+    for chunk in chunks(keys, _CHUNK):
         yield from zip(chunk, fan_out(call, chunk), strict=True)
 
 

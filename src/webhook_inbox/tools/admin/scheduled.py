@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from webhook_inbox.aws.dynamodb.attributes import DueQueue
+from webhook_inbox.chunks import chunks
 from webhook_inbox.model import lifecycle, rates
 from webhook_inbox.model.control import WatchdogState
 from webhook_inbox.model.job import JobRecord
@@ -48,8 +49,8 @@ def retime(services: Services, jobs: Sequence[JobRecord]) -> Iterator[int]:
     def change(job: JobRecord) -> bool:
         return table.change(job, lambda job: lifecycle.retime(job, services.clock())) is not None
 
-    for start in range(0, len(jobs), _SAMPLE):
-        yield sum(fan_out(change, jobs[start : start + _SAMPLE]))
+    for chunk in chunks(jobs, _SAMPLE):
+        yield sum(fan_out(change, chunk))
 
 
 def outdated(services: Services, routes: list[dict[str, Any]]) -> list[str]:
