@@ -22,7 +22,7 @@ from webhook_inbox.config import CANARY
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.model import lifecycle
 from webhook_inbox.model.event import EventRecord, event_key
-from webhook_inbox.model.item import token
+from webhook_inbox.model.item import random_id
 from webhook_inbox.processor import drill
 from webhook_inbox.runtime import http
 from webhook_inbox.runtime.services import Services
@@ -52,7 +52,7 @@ def within(seconds, probe):
 
 
 def canary(text=b"", event_id=None):
-    return b'{"id": "%b", "text": "%b"}' % ((event_id or token()).encode(), text)
+    return b'{"id": "%b", "text": "%b"}' % ((event_id or random_id()).encode(), text)
 
 
 class Smoke:
@@ -102,7 +102,7 @@ class Smoke:
                 yield status >= 400, f"A body of {megabytes} MB gets {status}"
 
     def stream(self):
-        event_id, table = token(), self.inbox.table
+        event_id, table = random_id(), self.inbox.table
 
         def handled():
             return (found := self.done(event_id)) and not found.wakes
@@ -127,7 +127,7 @@ class Smoke:
 
     def delays(self):
         """Canaries are made retries, which only a delayed message can run before the watchdog would."""
-        ids = {seconds: token() for seconds in sorted(self.delay_seconds)}
+        ids = {seconds: random_id() for seconds in sorted(self.delay_seconds)}
         for seconds, event_id in ids.items():
             self.post(canary(event_id=event_id))
             if not within(STREAM_SECONDS, partial(self.done, event_id)):
@@ -144,7 +144,7 @@ class Smoke:
 
     def retries(self):
         """If Lambda took them for a loop and dropped one, the next would wait a minute for the watchdog."""
-        self.post(json.dumps({"id": (event_id := token()), "type": drill.TYPE}).encode())
+        self.post(json.dumps({"id": (event_id := random_id()), "type": drill.TYPE}).encode())
 
         def attempts():
             return record.attempts if (record := self.record(event_id)) else 0

@@ -13,7 +13,7 @@ from webhook_inbox.model.audit import AuditEntry
 from webhook_inbox.model.candidates import Candidates
 from webhook_inbox.model.control import BulkReplay, Notes, Pauses, WatchdogState
 from webhook_inbox.model.debounce import Window
-from webhook_inbox.model.erasures import Reapplied
+from webhook_inbox.model.erasures import ErasureProgress
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.job import JobRecord
 from webhook_inbox.model.locks import Lock
@@ -32,7 +32,19 @@ from webhook_inbox.watchdog.oversized import Checked
 STORED = formats.load(2)
 TOML = STORED["toml"]
 KINDS = (
-    *(EventRecord, JobRecord, Lock, Rate, Window, Pauses, BulkReplay, AuditEntry, Candidates, ChatState, Reapplied),
+    *(
+        EventRecord,
+        JobRecord,
+        Lock,
+        Rate,
+        Window,
+        Pauses,
+        BulkReplay,
+        AuditEntry,
+        Candidates,
+        ChatState,
+        ErasureProgress,
+    ),
     *(WatchdogState, Notes, Unhandled, Paths, Checked, Occupancy, Recheck, Refusals, CatchUpState, Scan),
 )
 

@@ -11,7 +11,7 @@ from tests.proof.world import STACK, TEMPLATE
 from webhook_inbox.alerts.chat import ChatState
 from webhook_inbox.model.audit import PARTITION
 from webhook_inbox.model.control import Notes, Pauses, WatchdogState
-from webhook_inbox.model.erasures import Reapplied
+from webhook_inbox.model.erasures import ErasureProgress
 from webhook_inbox.quarantine.items import Recheck, Refusals
 from webhook_inbox.watchdog.oversized import Checked
 
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.policy
 
 EVERYONE = {*DEPLOYMENT.functions, *DEPLOYMENT.operators}
 EVENT = "event#shop#1"
-WATCHDOGS_STATE = [kind().pk for kind in (ChatState, Checked, Notes, Pauses, Reapplied, Refusals, WatchdogState)]
+WATCHDOGS_STATE = [kind().pk for kind in (ChatState, Checked, Notes, Pauses, ErasureProgress, Refusals, WatchdogState)]
 WATCHDOGS_STATE += [Recheck.of("shop").pk, "control#paths#shop"]
 
 

@@ -14,7 +14,7 @@ URL = "https://keys.example.com/set"
 
 
 def response(status=200, content=b"keys", unread=0):
-    return SimpleNamespace(status=status, length=unread, read=lambda _: content)
+    return SimpleNamespace(status=status, length=unread, read=lambda _: content, getheaders=list)
 
 
 @pytest.fixture

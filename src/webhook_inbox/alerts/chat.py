@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from webhook_inbox.model.item import LaterItem
+from webhook_inbox.model.item import Format2Item
 
 ChatFormat = Literal["slack", "teams", "discord", "json"]
 
@@ -28,7 +28,7 @@ class Posting(Struct, frozen=True):
     """Empty if the webhook took the message."""
 
 
-class ChatState(LaterItem, frozen=True, kw_only=True, tag="chat"):
+class ChatState(Format2Item, frozen=True, kw_only=True, tag="chat"):
     pk: str = "control#chat"
     format: ChatFormat | None = None
     """None while there is no webhook."""

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from botocore.exceptions import ClientError
 
 from webhook_inbox.aws.clients import Clients, error_code
-from webhook_inbox.model.item import token
+from webhook_inbox.model.item import random_id
 
 
 def new_key(folder: str, now: float, owner: str = "") -> str:
     """A key that no other write has, so a duplicate can never overwrite the first copy."""
-    return f"{folder}/{int(now * 1000):014d}.{token()}.{owner.replace('#', '.')}".rstrip(".")
+    return f"{folder}/{int(now * 1000):014d}.{random_id()}.{owner.replace('#', '.')}".rstrip(".")
 
 
 def written_at(key: str) -> float:

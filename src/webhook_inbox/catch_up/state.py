@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook_inbox.model.control import CatchUpCause
-from webhook_inbox.model.item import LaterItem
+from webhook_inbox.model.item import Format2Item
 from webhook_inbox.units import DAY, iso
 
 # These tell of events that were not recovered, so they outlast their scan. The rest hold only while seen.
@@ -38,7 +38,7 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     """Whether it is also about events that `ids` leaves out."""
 
 
-class Scan(LaterItem, frozen=True, kw_only=True, tag="catch-up-scan"):
+class Scan(Format2Item, frozen=True, kw_only=True, tag="catch-up-scan"):
     """One reading of the sender's list, from `since` to `until`. It may take several runs."""
 
     since: int = 0
@@ -79,7 +79,7 @@ class Elsewhere(Struct, frozen=True):
     seen_at: float
 
 
-class CatchUpState(LaterItem, frozen=True, kw_only=True, tag="catch-up"):
+class CatchUpState(Format2Item, frozen=True, kw_only=True, tag="catch-up"):
     started_at: float | None = None
     """When catch-up was first scheduled or run, or the source's first delivery if that came later."""
     checked_to: float | None = None
@@ -109,7 +109,7 @@ class IdForm(Struct, frozen=True, omit_defaults=True):
     since: float = 0
 
 
-class IdForms(LaterItem, frozen=True, kw_only=True, tag="ids"):
+class IdForms(Format2Item, frozen=True, kw_only=True, tag="ids"):
     """How each source's events get their ids, and since when."""
 
     pk: str = "control#ids"

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from webhook_inbox.model.item import LaterItem
+from webhook_inbox.model.item import Format2Item
 from webhook_inbox.units import DAY
 
 # Long enough for a yearly review to see the whole year.
@@ -13,7 +13,7 @@ PARTITION = "audit#"
 Via = Literal["cli", "console"]
 
 
-class AuditEntry(LaterItem, frozen=True, kw_only=True, tag="audit"):
+class AuditEntry(Format2Item, frozen=True, kw_only=True, tag="audit"):
     pk: str = PARTITION
     at: float
     actor: str

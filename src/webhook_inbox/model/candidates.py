@@ -1,12 +1,12 @@
 """The keys that unsigned requests have offered for a source, while `inbox connect` waits for one."""
 
-from webhook_inbox.model.item import LaterItem
+from webhook_inbox.model.item import Format2Item
 
 # Two different ones are enough to show that one is a stranger's.
 MOST_CANDIDATES = 2
 
 
-class Candidates(LaterItem, frozen=True, kw_only=True, tag="candidates"):
+class Candidates(Format2Item, frozen=True, kw_only=True, tag="candidates"):
     waits_until: float = 0
     offered: tuple[str, ...] = ()
 

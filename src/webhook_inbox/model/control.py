@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from webhook_inbox.model.item import Item, LaterItem
+from webhook_inbox.model.item import Format2Item, Item
 
 CatchUpCause = Literal["key-refused", "request-refused", "endpoint-off", "gap", "other-version", "unusable"]
 
@@ -103,7 +103,7 @@ class Policy(Struct, frozen=True):
     mask: tuple[str, ...]
 
 
-class Notes(LaterItem, frozen=True, kw_only=True, tag="notes"):
+class Notes(Format2Item, frozen=True, kw_only=True, tag="notes"):
     """The rest of what the watchdog remembers. `WatchdogState` stays in format 1, so that a rollback can read it."""
 
     pk: str = "control#notes"

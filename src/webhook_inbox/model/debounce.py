@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook_inbox.model.event import EventRecord
-from webhook_inbox.model.item import LaterItem, digest
+from webhook_inbox.model.item import Format2Item, digest
 from webhook_inbox.model.job import JobRecord
 from webhook_inbox.model.locks import Lock, is_ahead
 from webhook_inbox.units import DAY
@@ -25,7 +25,7 @@ class Member(Struct, frozen=True, order=True, array_like=True):
     pk: str
 
 
-class Window(LaterItem, frozen=True, kw_only=True, tag="debounce"):
+class Window(Format2Item, frozen=True, kw_only=True, tag="debounce"):
     members: tuple[Member, ...] = ()
     """Oldest first."""
     opened_at: float = 0

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct, json
 
 from webhook_inbox.chunks import chunks
-from webhook_inbox.model.item import LaterItem
+from webhook_inbox.model.item import Format2Item
 
 FOLDER = "erasures"
 # The watchdog applies a record whole, and this many take it a few seconds.
@@ -18,7 +18,7 @@ class Erasure(Struct, frozen=True, kw_only=True):
     """The `pk` of each event, lock and marker. It holds a source's name and a hash, and nothing of the person."""
 
 
-class Reapplied(LaterItem, frozen=True, kw_only=True, tag="erasures"):
+class ErasureProgress(Format2Item, frozen=True, kw_only=True, tag="erasures"):
     """How far the watchdog has got in applying the records to a restored table."""
 
     pk: str = "control#erasures"

@@ -10,7 +10,7 @@ from msgspec import Struct
 ONLY_ITEM = "-"
 
 
-def token() -> str:
+def random_id() -> str:
     return os.urandom(8).hex()
 
 
@@ -39,7 +39,7 @@ class Item(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kin
         return 1
 
 
-class LaterItem(Item, frozen=True, kw_only=True):
+class Format2Item(Item, frozen=True, kw_only=True):
     """A kind that format 1 does not have."""
 
     @property

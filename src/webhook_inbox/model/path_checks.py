@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from webhook_inbox.model.item import LaterItem
+from webhook_inbox.model.item import Format2Item
 
 
 class PathCheck(Struct, frozen=True, omit_defaults=True):
@@ -14,7 +14,7 @@ class PathCheck(Struct, frozen=True, omit_defaults=True):
     """It has matched, or the owner has been told."""
 
 
-class Paths(LaterItem, frozen=True, kw_only=True, tag="paths"):
+class Paths(Format2Item, frozen=True, kw_only=True, tag="paths"):
     checks: dict[str, PathCheck] = {}
     """By "keep:PATH" or "mask:PATH"."""
     looked_at: float = 0

@@ -8,7 +8,7 @@ import math
 
 from msgspec.structs import replace
 
-from webhook_inbox.model.item import LaterItem
+from webhook_inbox.model.item import Format2Item
 from webhook_inbox.units import MINUTE
 
 # Starts are this much further apart than the rate asks, since a process wakes a moment after its time.
@@ -23,7 +23,7 @@ _MOST_GAPS = 20
 _ROUNDING = 0.001
 
 
-class Rate(LaterItem, frozen=True, kw_only=True, tag="rate"):
+class Rate(Format2Item, frozen=True, kw_only=True, tag="rate"):
     interval: float = 0
     """The one under which the slots were reserved."""
     first_slot: float = 0

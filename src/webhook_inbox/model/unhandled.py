@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook_inbox.model.event import EventRecord
-from webhook_inbox.model.item import LaterItem, digest
+from webhook_inbox.model.item import Format2Item, digest
 from webhook_inbox.model.retention import REMEMBERED_FOR
 from webhook_inbox.units import DAY
 
@@ -26,7 +26,7 @@ class Sighting(Struct, frozen=True, omit_defaults=True):
     reminded: bool = False
 
 
-class Unhandled(LaterItem, frozen=True, kw_only=True, tag="unhandled"):
+class Unhandled(Format2Item, frozen=True, kw_only=True, tag="unhandled"):
     pk: str = "control#unhandled"
     types: dict[str, Sighting] = {}
     """By `type_key`."""

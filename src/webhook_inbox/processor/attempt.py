@@ -16,7 +16,7 @@ from webhook_inbox.aws.clients import AWS_ERRORS
 from webhook_inbox.config import CANARY
 from webhook_inbox.model import debounce, lifecycle, locks
 from webhook_inbox.model.event import EventRecord
-from webhook_inbox.model.item import token
+from webhook_inbox.model.item import random_id
 from webhook_inbox.model.job import Job, JobRecord
 from webhook_inbox.model.locks import Lock
 from webhook_inbox.processor import pacing
@@ -58,7 +58,7 @@ class Attempt:
         self._services, self._table, self._clock = services, services.table, services.clock
         self._event, self._job, self._route, self._schema = event, job, route, schema
         self._app, self._limits = app, app.limits_of(route)
-        self._token, self._lease_until = token(), lease_until
+        self._token, self._lease_until = random_id(), lease_until
         self._locks = AttemptLocks(services, event, job, self._token, lease_until, free_locks)
         self._body, self._superseded = b"", list[EventRecord]()
         self._parse = cache(lambda: payload.parse(self._body, event.content_type))

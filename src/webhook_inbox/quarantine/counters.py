@@ -11,7 +11,7 @@ from webhook_inbox.aws.clients import error_code
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.aws.dynamodb.table import Table
 from webhook_inbox.chunks import chunks
-from webhook_inbox.model.item import token
+from webhook_inbox.model.item import random_id
 from webhook_inbox.model.versions import check_version
 from webhook_inbox.quarantine.items import (
     MOST_BYTES,
@@ -98,7 +98,7 @@ def reserve(table: Table, source: str, size: int, now: float) -> bool:
             ExpressionAttributeValues={
                 ":kind": {"S": "occupancy"},
                 ":v": _VERSION,
-                ":rev": {"S": token()},
+                ":rev": {"S": random_id()},
                 ":now": {"N": repr(now)},
                 ":one": {"N": "1"},
                 ":size": {"N": str(size)},

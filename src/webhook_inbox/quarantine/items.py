@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from webhook_inbox.model.item import LaterItem, digest
+from webhook_inbox.model.item import Format2Item, digest
 from webhook_inbox.units import DAY
 
 # Refusals with no good delivery after them are forgotten at last, so that a stranger's do not stand for ever.
@@ -52,7 +52,7 @@ class RefusedRequest(Struct, frozen=True, kw_only=True):
         return f"RefusedRequest({self.reason}, {len(self.body)} bytes)"
 
 
-class Occupancy(LaterItem, frozen=True, kw_only=True, tag="occupancy"):
+class Occupancy(Format2Item, frozen=True, kw_only=True, tag="occupancy"):
     """How full a source's quarantine is. The receiver adds to it before each put, and the watchdog recounts."""
 
     requests: int = 0
@@ -64,7 +64,7 @@ def occupancy_key(source: str) -> str:
     return f"refusals#{source}#quarantine"
 
 
-class Recheck(LaterItem, frozen=True, kw_only=True, tag="recheck"):
+class Recheck(Format2Item, frozen=True, kw_only=True, tag="recheck"):
     """How far the watchdog has got in verifying a source's quarantine again."""
 
     basis: str = ""
@@ -85,7 +85,7 @@ class Recheck(LaterItem, frozen=True, kw_only=True, tag="recheck"):
         return cls(pk=f"control#recheck#{source}")
 
 
-class Trace(LaterItem, frozen=True, kw_only=True, tag="trace"):
+class Trace(Format2Item, frozen=True, kw_only=True, tag="trace"):
     """What is known of an event whose id a refused request holds."""
 
     marks: tuple[str, ...] = ()
@@ -104,7 +104,7 @@ class Losses(Struct, frozen=True, omit_defaults=True):
     unkept: int = 0
 
 
-class Refusals(LaterItem, frozen=True, kw_only=True, tag="losses"):
+class Refusals(Format2Item, frozen=True, kw_only=True, tag="losses"):
     """What the watchdog last made of the counters."""
 
     pk: str = "control#refusals"

@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from webhook_inbox.errors import ConfigError
-from webhook_inbox.model.item import token
+from webhook_inbox.model.item import random_id
 from webhook_inbox.runtime import http
 from webhook_inbox.senders import Delivery, Reply
 
@@ -49,7 +49,7 @@ def start(name: str, build: Callable[[], Function]) -> Function:
         raise ConfigError(_NOT_ADVERTISED)
     if _PODMAN_HOST in Path("/etc/hosts").read_text():
         endpoint = endpoint.replace(HOST, _PODMAN_HOST)
-    ask = partial(_ask, endpoint, name, token())
+    ask = partial(_ask, endpoint, name, random_id())
     variables = ask("variables")
     for variable in list(os.environ):
         is_aws_setting = variable.startswith("AWS_") and not variable.startswith(("AWS_LAMBDA_", "AWS_SAM_"))

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from webhook_inbox.config import CANARY
 from webhook_inbox.model.control import CanaryState
 from webhook_inbox.model.event import EventRecord, event_key
-from webhook_inbox.model.item import token
+from webhook_inbox.model.item import random_id
 from webhook_inbox.runtime.http import Post
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders.compose.sign import compose
@@ -28,7 +28,7 @@ def check(services: Services, canary: CanaryState) -> CanaryState:
 
 def send(services: Services, canary: CanaryState, post: Post) -> CanaryState:
     """Post another if it is time, or if the last one did not get through."""
-    now, event_id = services.clock(), token()
+    now, event_id = services.clock(), random_id()
     if now - canary.sent_at < EVERY and not canary.failures:
         return canary
     key = services.canary_key()

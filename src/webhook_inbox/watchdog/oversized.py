@@ -12,7 +12,7 @@ from statistics import quantiles
 from msgspec.structs import replace
 
 from webhook_inbox.alerts import topic
-from webhook_inbox.model.item import LaterItem
+from webhook_inbox.model.item import Format2Item
 from webhook_inbox.runtime import manual
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.units import HOUR, MINUTE, iso
@@ -29,7 +29,7 @@ _LONGEST_LOOK = 23 * HOUR
 _TIMES_NAMED = 10
 
 
-class Checked(LaterItem, frozen=True, kw_only=True, tag="oversized"):
+class Checked(Format2Item, frozen=True, kw_only=True, tag="oversized"):
     pk: str = "control#oversized"
     until: int = 0
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from webhook_inbox.aws import s3
 from webhook_inbox.aws.dynamodb.table import Marker
 from webhook_inbox.model import erasures, locks, retention, versions
-from webhook_inbox.model.erasures import Erasure, Reapplied
+from webhook_inbox.model.erasures import Erasure, ErasureProgress
 from webhook_inbox.model.event import EventRecord, new_event
 from webhook_inbox.runtime.parallel import in_threads
 from webhook_inbox.runtime.services import Services
@@ -19,9 +19,9 @@ def repeat_erasures(run: WatchdogRun) -> bool:
     """Whether they all hold in this table. If time runs out, the next run goes on."""
     if not run.services.stack.restored:
         return True
-    progress, bucket = run.table.load(Reapplied()), run.services.store.bucket
+    progress, bucket = run.table.load(ErasureProgress()), run.services.store.bucket
     if progress.table != run.table.name:
-        progress = Reapplied(table=run.table.name, rev=progress.rev)
+        progress = ErasureProgress(table=run.table.name, rev=progress.rev)
     if progress.is_done:
         return True
     for key in bucket.keys(erasures.FOLDER, after=progress.applied_to):

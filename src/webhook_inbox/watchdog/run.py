@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from webhook_inbox.chunks import chunks
 from webhook_inbox.model.control import SourceState, WatchdogState
-from webhook_inbox.model.item import token
+from webhook_inbox.model.item import random_id
 from webhook_inbox.runtime import http
 from webhook_inbox.runtime.parallel import THREADS, in_threads
 from webhook_inbox.runtime.services import Services
@@ -21,7 +21,7 @@ class WatchdogRun:
         self.table, self.clock = services.table, services.clock
         self.log = services.telemetry.log
         self._started_at, self._seconds = self.clock(), seconds
-        self._token = token()
+        self._token = random_id()
         new = {name: SourceState(first_seen_at=self._started_at) for name in services.config.sources}
         self.state = WatchdogState(sources=new)
         """It has every source, even if the stored state cannot be read."""

@@ -6,11 +6,11 @@ from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.aws.dynamodb.table import Table
 from webhook_inbox.model import versions
 from webhook_inbox.model.audit import PARTITION, AuditEntry
-from webhook_inbox.model.item import token
+from webhook_inbox.model.item import random_id
 
 
 def append(table: Table, entry: AuditEntry) -> None:
-    sort_key = f"{_sortable(entry.at)}#{token()}"
+    sort_key = f"{_sortable(entry.at)}#{random_id()}"
     table.client.put_item(TableName=table.name, Item=attributes.encode(entry) | {"sk": {"S": sort_key}})
 
 

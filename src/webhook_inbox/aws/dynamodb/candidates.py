@@ -6,7 +6,7 @@ from webhook_inbox.aws.clients import error_code
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.aws.dynamodb.table import Table
 from webhook_inbox.model.candidates import MOST_CANDIDATES, candidates_key
-from webhook_inbox.model.item import token
+from webhook_inbox.model.item import random_id
 
 
 def offer(table: Table, source: str, secret: str, now: float) -> None:
@@ -20,7 +20,7 @@ def offer(table: Table, source: str, secret: str, now: float) -> None:
             ConditionExpression=f"v = :v AND waits_until > :now AND ({is_wanted})",
             ExpressionAttributeValues={
                 ":v": {"N": "2"},
-                ":rev": {"S": token()},
+                ":rev": {"S": random_id()},
                 ":now": {"N": repr(now)},
                 ":most": {"N": str(MOST_CANDIDATES)},
                 ":secret": {"S": secret},

@@ -13,7 +13,7 @@ from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.chunks import chunks
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.event_jobs import EventJobs
-from webhook_inbox.model.item import ONLY_ITEM, Item, token
+from webhook_inbox.model.item import ONLY_ITEM, Item, random_id
 from webhook_inbox.model.job import JobRecord
 from webhook_inbox.model.versions import LaterVersion
 
@@ -59,12 +59,12 @@ class Table:
 
     def put(self, item: T) -> T | None:
         """Store the item if the table still has the revision that it came from, or has none and it is new."""
-        written = replace(item, rev=token())
+        written = replace(item, rev=random_id())
         return written if self._put(written, item.rev) is None else None
 
     def insert(self, item: T) -> T | None:
         """Store a new item. If its key is taken, store nothing and return the item that has it."""
-        refusal = self._put(replace(item, rev=token()), "", _RECEIVERS_PAUSES)
+        refusal = self._put(replace(item, rev=random_id()), "", _RECEIVERS_PAUSES)
         return None if refusal is None else attributes.decode(type(item), refusal["Item"])
 
     def _put(self, item: Item, old_rev: str, pauses: Sequence[float] = _PAUSES) -> Mapping[str, Any] | None:
@@ -82,7 +82,7 @@ class Table:
         """Store all the items as `put` would, or none of them."""
         if len(items) == 1:
             return [written] if (written := self.put(items[0])) else None
-        stored = [replace(item, rev=token()) for item in items]
+        stored = [replace(item, rev=random_id()) for item in items]
         puts = [{"Put": self._request(new, old.rev)} for new, old in zip(stored, items, strict=True)]
         try:
             self._write(self.client.transact_write_items, _PAUSES, TransactItems=puts)
@@ -127,7 +127,7 @@ class Table:
             wanted = rule(current)
             if wanted is None or (wanted == current and current.rev):
                 return wanted
-            written = replace(wanted, rev=token())
+            written = replace(wanted, rev=random_id())
             if (refusal := self._put(written, wanted.rev)) is None:
                 return written
             theirs = refusal.get("Item")

@@ -10,7 +10,7 @@ from webhook_inbox.catch_up.state import Scan, blank_scan
 from webhook_inbox.config import CANARY, Source
 from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.model.event import EventRecord, event_key
-from webhook_inbox.model.item import token
+from webhook_inbox.model.item import random_id
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders.extract.listed import SANDBOX
 from webhook_inbox.units import iso
@@ -33,7 +33,7 @@ def start(services: Services, source: Source, since: float | None = None, *, dry
     schedule.settings_of(services, source)
     if since is not None and since > services.clock():
         raise ConfigError('That time is in the future. Write "2h" for two hours ago; a date and time is in UTC.')
-    request = Request(source.name, token(), since, dry_run)
+    request = Request(source.name, random_id(), since, dry_run)
     services.table.insert(schedule.event_for(services, request))
     return request
 

@@ -11,7 +11,7 @@ from webhook_inbox.aws.secrets_manager import Secret
 from webhook_inbox.config import Source
 from webhook_inbox.errors import ConfigError, InboxError, suggest
 from webhook_inbox.model.control import WatchdogState
-from webhook_inbox.model.item import token
+from webhook_inbox.model.item import random_id
 from webhook_inbox.model.origin import verifying_key
 from webhook_inbox.runtime import keyring
 from webhook_inbox.runtime.keyring import HandlerSecrets, Keyring
@@ -34,7 +34,7 @@ def add(
     services: Services, source: Source, secret: str, parts: dict[str, str], *, learned: bool = False
 ) -> tuple[Key, bool]:
     """Returns the key as stored, and whether it is new."""
-    key = Key(LEARNED * learned + token()[:8], secret, parts, services.clock())
+    key = Key(LEARNED * learned + random_id()[:8], secret, parts, services.clock())
     try:
         check_key(source.sender, key)
         refuse_example(key)

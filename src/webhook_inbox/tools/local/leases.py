@@ -1,6 +1,6 @@
 """Ends the leases of a process that is known to be dead. In AWS nobody knows, and they last for minutes."""
 
-from webhook_inbox.model.item import token
+from webhook_inbox.model.item import random_id
 from webhook_inbox.tools.local.engine import Engine
 from webhook_inbox.tools.local.sorted_index import Attributes
 
@@ -13,7 +13,7 @@ def lapse(engine: Engine) -> None:
     now = engine.clock()
     for item in engine.mirror.items():
         if _number(item, "lease_until") > now:
-            engine.mirror.put(item | {"lease_until": {"N": "0"}, "rev": {"S": token()}} | _due_soon(item, now))
+            engine.mirror.put(item | {"lease_until": {"N": "0"}, "rev": {"S": random_id()}} | _due_soon(item, now))
 
 
 def _due_soon(item: Attributes, now: float) -> Attributes:
