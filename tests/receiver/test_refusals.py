@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support import SHOP, failing, minutes, rows, signed, stored
-from webhook_inbox.quarantine.reasons import REFUSAL_REASONS, refusal_advice
+from webhook_inbox.quarantine.reasons import REASONS, refusal_advice
 from webhook_inbox.senders.types import Reason
 from webhook_inbox.tools.admin import id_import
 
@@ -35,8 +35,8 @@ def reasons(inbox):
     return [line["reason"] for line in inbox.log if line.get("Refused")]
 
 
-def test_every_reason_has_its_words():
-    assert set(Reason.__args__) == set(REFUSAL_REASONS)
+def test_the_table_has_a_row_for_each_reason_that_can_be_raised_and_no_other():
+    assert set(Reason.__args__) == set(REASONS)
 
 
 def test_a_known_id_with_another_type_is_refused_and_the_owner_is_told_the_id_to_declare(inbox):

@@ -11,7 +11,7 @@ from webhook_inbox.config import Source
 from webhook_inbox.model.event import EventRecord, IncomingEvent, event_key
 from webhook_inbox.payload.content_types import JSON
 from webhook_inbox.quarantine import traces
-from webhook_inbox.quarantine.reasons import REFUSAL_REASONS
+from webhook_inbox.quarantine.reasons import REASONS
 from webhook_inbox.runtime import ingestion
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Delivery, ExtractedEvent, Refused, Sender
@@ -42,7 +42,7 @@ def events_of(sender: Sender, listed: Listed) -> list[ExtractedEvent]:
     try:
         events = extract_listed(sender, delivery, "" if is_text else JSON)
     except Refused as refused:
-        raise Unusable(REFUSAL_REASONS[refused.reason]) from None
+        raise Unusable(REASONS[refused.reason].explanation) from None
     if len(events) > 1 and not all(event.id for event in events):
         raise Unidentified("it is a batch, and each of its events needs an id of its own")
     return [_completed(sender, event, listed, given_id) for event in events]
@@ -94,7 +94,7 @@ def prepare(services: Services, source: Source, event: ExtractedEvent, origin: s
     try:
         return ingestion.prepare(services, source, event, origin, services.clock())
     except Refused as refused:
-        raise Unusable(REFUSAL_REASONS[refused.reason]) from None
+        raise Unusable(REASONS[refused.reason].explanation) from None
 
 
 def stored(services: Services, source: str, ids: Iterable[str]) -> dict[str, EventRecord]:

@@ -10,7 +10,7 @@ import msgspec
 from webhook_inbox.config import Source
 from webhook_inbox.quarantine import counters, store
 from webhook_inbox.quarantine.items import SMALL_REQUEST, Counted
-from webhook_inbox.quarantine.reasons import COUNTED_EXACTLY, JUNK, RECOVERABLE
+from webhook_inbox.quarantine.reasons import COUNTED_EXACTLY, REASONS
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Delivery, Key, Refused, Sender
 from webhook_inbox.senders.extract.content import content_of
@@ -18,8 +18,6 @@ from webhook_inbox.senders.extract.fields import FieldReader
 from webhook_inbox.senders.verify.verification import signatures_in, signed_readers
 from webhook_inbox.units import HOUR, MINUTE
 
-# The refusals that come before any look at the signature.
-_UNCHECKED = ("no_key", "too_large")
 # Past the exact count, a write waits for this share of the hour's refusals, or for a minute to pass.
 _UNWRITTEN_SHARE = 0.1
 # A full quarantine is not asked again for this long.
@@ -59,18 +57,18 @@ class Recorder:
 
     def record(self, source: Source, delivery: Delivery | None, reason: str, arrival: float) -> None:
         """`delivery` has the URL that the gateway was called at."""
-        if delivery and reason in _UNCHECKED and not _looks_signed(source.sender, delivery):
+        if delivery and REASONS[reason].precedes_signature and not _looks_signed(source.sender, delivery):
             reason = "unsigned"
         tally = self._tallies[source.name, reason]
         tally.unwritten[Counted.at("refused", reason, arrival)] += 1
         if (
             delivery
             and source.quarantine
-            and reason in RECOVERABLE
+            and REASONS[reason].is_recoverable
             and not self._keep(source, delivery, reason, arrival)
         ):
             tally.unwritten[Counted.at("unkept", reason, arrival)] += 1
-        if tally.note(arrival, is_junk=reason in JUNK):
+        if tally.note(arrival, is_junk=REASONS[reason].is_junk):
             tally.written_at, tally.waiting = arrival, 0
             self._write(source, tally.unwritten)
 

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from webhook_inbox import senders
 from webhook_inbox.config import CANARY, Source
 from webhook_inbox.model.event import IncomingEvent
-from webhook_inbox.quarantine.reasons import REFUSED
-from webhook_inbox.receiver import gateway, refusals
+from webhook_inbox.quarantine.reasons import REASONS, REFUSED
+from webhook_inbox.receiver import gateway
 from webhook_inbox.runtime import certificates, ingestion
 from webhook_inbox.runtime.services import Services
-from webhook_inbox.senders import Delivery, Key, Refused, Reply, Verified
+from webhook_inbox.senders import Delivery, Key, Refused, Reply, Sender, Verified
 
 if TYPE_CHECKING:
     from webhook_inbox.quarantine.recorder import Recorder
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 # The rest of a batch is spooled in one call.
 _DEADLINE_SHARE = 0.25
 _LONGEST_ADMITTING = 1.0
+# Zendesk retries a 503 only if Retry-After names a time within a minute.
+_RETRY_AFTER = "30"
+_TEXT = {"Content-Type": "text/plain; charset=utf-8"}
+_NOT_FOUND = Reply(404, "Not Found", _TEXT)
 
 
 class Receiver:
@@ -38,10 +42,10 @@ class Receiver:
         source = None
         try:
             source = self._sources.get(gateway.path_of(event))
-            reply = self._receive(event, source) if source and gateway.serves(source, event) else refusals.NOT_FOUND
+            reply = self._receive(event, source) if source and gateway.serves(source, event) else _NOT_FOUND
         except Exception as error:
             self._log("delivery not stored", {"Unavailable": 1}, error, source=source and source.name)
-            reply = refusals.outage(source.sender if source else None)
+            reply = _outage_reply(source.sender if source else None)
         return gateway.response_of(reply)
 
     def _receive(self, event: gateway.GatewayEvent, source: Source) -> Reply:
@@ -51,9 +55,8 @@ class Receiver:
         except Refused as refused:
             if source.name != CANARY:
                 self._recorder.record(source, _as_called(event, source), refused.reason, started)
-            metric = refusals.OUTAGES.get(refused.reason, "Refused")
-            self._log(REFUSED, {metric: 1}, source=source.name, reason=refused.reason)
-            return refusals.refusal(source.sender, refused.reason)
+            self._log(REFUSED, {REASONS[refused.reason].metric: 1}, source=source.name, reason=refused.reason)
+            return refusal_reply(source.sender, refused.reason)
 
     @cached_property
     def _recorder(self) -> "Recorder":
@@ -110,7 +113,7 @@ class Receiver:
         try:
             return check()
         except Refused as refused:
-            if refused.reason in ("mismatch", "no_key") and cache.refresh_early():  # A key may just have been added.
+            if REASONS[refused.reason].new_key_may_help and cache.refresh_early():
                 return check()
             raise
 
@@ -123,6 +126,28 @@ class Receiver:
         message = "delivery spooled" if stored.spooled else "delivery stored" if stored.new else "duplicate"
         nonzero = {name: value for name, value in metrics.items() if value}
         self._log(message, nonzero, stored.error, source=source.name, id=stored.ids[0])
+
+
+def refusal_reply(sender: Sender, reason: str) -> Reply:
+    """Return the reply to a refused delivery, in the form that its sender acts on."""
+    row = REASONS[reason]
+    if row.is_outage:
+        return _outage_reply(sender)
+    headers = dict(_TEXT)
+    if reason == "method":
+        headers["Allow"] = ", ".join(sender.methods)
+    if row.reply:
+        return Reply(*row.reply, headers)
+    if any(scheme.algorithm == "basic" for scheme in sender.schemes):
+        # Amazon SNS sends its password only when it is asked for one.
+        headers["WWW-Authenticate"] = 'Basic realm="webhooks"'
+    # The body is empty because a forger should learn nothing, and Xero activates an endpoint only if its 401 has none.
+    return Reply(sender.refusal_status, "", headers)
+
+
+def _outage_reply(sender: Sender | None) -> Reply:
+    status = sender.outage_status if sender else 503
+    return Reply(status, "Service Unavailable", _TEXT | {"Retry-After": _RETRY_AFTER})
 
 
 def _as_called(event: gateway.GatewayEvent, source: Source) -> Delivery | None:

@@ -13,7 +13,7 @@ from webhook_inbox.model.versions import LaterVersion
 from webhook_inbox.payload.search import Match, matches, matches_in
 from webhook_inbox.quarantine import readmit
 from webhook_inbox.quarantine.items import RefusedRequest
-from webhook_inbox.quarantine.reasons import REFUSAL_REASONS, refusal_advice
+from webhook_inbox.quarantine.reasons import REASONS, refusal_advice
 from webhook_inbox.quarantine.store import FOLDER, Quarantine, delivery_of
 from webhook_inbox.runtime import certificates
 from webhook_inbox.runtime.parallel import fan_out
@@ -95,7 +95,7 @@ def _explanation(services: Services, source: Source, request: RefusedRequest, ke
         return "It came before its key was taken from the sender, so it could be a stranger's. Have it sent again."
     if request.reason == "id_reused":
         advice = refusal_advice(source, request.reason, services.stack.option)
-        return f"The signature is right, but {REFUSAL_REASONS[request.reason]}. {advice}"
+        return f"The signature is right, but {REASONS[request.reason].explanation}. {advice}"
     return f"The signature is right now. `inbox quarantine retry {source.name}{services.stack.option}` runs it."
 
 
