@@ -48,9 +48,7 @@ def _or_local(build: Callable[[Path], Function]) -> Callable[[Path], Function]:
 @_or_local
 @_without_gc()
 def receiver(bundle: Path) -> Function:
-    from webhook_inbox.aws.clients import RECEIVER, Clients
-    from webhook_inbox.aws.lean_session import lean_session
-    from webhook_inbox.aws.roots import AMAZON_ROOTS
+    from webhook_inbox.aws.clients import AMAZON_ROOTS, RECEIVER, Clients, lean_session
     from webhook_inbox.receiver.handler import Receiver
 
     services = _services(

@@ -1,8 +1,7 @@
 import pytest
 from botocore.session import Session
 
-from webhook_inbox.aws.clients import RECEIVER
-from webhook_inbox.aws.lean_session import lean_session
+from webhook_inbox.aws.clients import RECEIVER, lean_session
 
 CALLS = [
     ("dynamodb", "put_item", {"TableName": "events", "Item": {"pk": {"S": "a"}, "body": {"B": b"\0"}}}),

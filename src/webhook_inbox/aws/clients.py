@@ -3,15 +3,14 @@
 import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from botocore import handlers
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import BotoCoreError, ClientError, SSLError
 from botocore.session import Session
-
-from webhook_inbox.aws.roots import WithAllRootsInReserve
 
 AWS_ERRORS = (BotoCoreError, ClientError)
 
@@ -84,6 +83,41 @@ class Clients:
     def _create(self, service: str, config: Config) -> Any:
         create = partial(self.session.create_client, service, config=config, endpoint_url=self._endpoint)
         return WithAllRootsInReserve(create(verify=self._roots), create) if self._roots else create()
+
+
+# In the top folder of the receiver's bundle.
+AMAZON_ROOTS = "amazon-roots.pem"
+
+
+class WithAllRootsInReserve:
+    """A client that gives way to one with every root if its own do not verify AWS, as may be so in China."""
+
+    def __init__(self, client: Any, with_all_roots: Callable[[], Any]) -> None:
+        self._client, self._with_all_roots = client, with_all_roots
+
+    def __getattr__(self, operation: str) -> Callable[..., Any]:
+        def call(**parameters: Any) -> Any:
+            try:
+                return getattr(self._client, operation)(**parameters)
+            except SSLError as error:
+                if "CERTIFICATE_VERIFY_FAILED" not in str(error):  # After that error, nothing has been sent.
+                    raise
+            self._client = self._with_all_roots()
+            return getattr(self._client, operation)(**parameters)
+
+        return call
+
+
+def lean_session(services: Collection[str]) -> Session:
+    """It has botocore's hooks for these services and for all, in their usual order, and none that write docs."""
+    session = Session(include_builtin_handlers=False)
+    events = session.get_component("event_emitter")
+    in_order = {handlers.REGISTER_FIRST: events.register_first, handlers.REGISTER_LAST: events.register_last}
+    for event, hook, *order in handlers.BUILTIN_HANDLERS:
+        kind, service, *_ = f"{event}.*".split(".")  # An event that names no service is for all.
+        if kind != "docs" and service.replace("-", "") in ("*", *services):
+            (in_order[order[0]] if order else events.register)(event, hook)
+    return session
 
 
 def error_code(error: BaseException) -> str:

@@ -5,7 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
-from webhook_inbox.aws.roots import AMAZON_ROOTS
+from webhook_inbox.aws.clients import AMAZON_ROOTS
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.processor.invoke.user_code import OWN_CODE
 from webhook_inbox.runtime.stack import STACK_NAMES
