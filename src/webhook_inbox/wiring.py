@@ -68,14 +68,13 @@ def processor(bundle: Path) -> Function:
     from webhook_inbox.aws.clients import Clients
     from webhook_inbox.processor.handler import Processor
     from webhook_inbox.processor.invoke import timeouts, user_code
-    from webhook_inbox.processor.loader import load_app
     from webhook_inbox.processor.secrets import provide_secrets
 
     services = _services("processor", bundle, Clients())
     provide_secrets(services)
     user_code.declare(msgspec.json.decode((bundle / user_code.OWN_CODE).read_bytes()))
     _redact_stray_errors(services)
-    process = _redact_errors(Processor(services, load_app(bundle), timeouts.end_process_in), services)
+    process = _redact_errors(Processor(services, user_code.load_app(bundle), timeouts.end_process_in), services)
 
     def handler(event: Any, context: Any) -> Any:
         try:

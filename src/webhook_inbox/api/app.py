@@ -6,12 +6,11 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from webhook_inbox.api import flow
 from webhook_inbox.api.event import Event
 from webhook_inbox.api.listed import Listing
 from webhook_inbox.api.retry import Retry
 from webhook_inbox.errors import ConfigError
-from webhook_inbox.units import Duration, seconds
+from webhook_inbox.units import DAY, Duration, seconds
 
 Handler = Callable[[Event[Any]], object]
 Around = Callable[[Event[Any]], Iterator[object]]
@@ -28,6 +27,25 @@ MAX_THREADS = 100
 # An event and all its jobs are written in one transaction, which DynamoDB limits to 4 MB.
 MAX_HANDLERS = 12
 DEFAULT_HANDLER = "default"  # As in model/job.py, which this package may not import.
+LONGEST_DELAY = 365 * DAY
+# Each running job is an entry in one item, and Lambda runs at most this many workers.
+MAX_CONCURRENCY = 1000
+# Without `debounce_max`, an object that never goes quiet is still handled after this many times `debounce`.
+_DEBOUNCES_AT_MOST = 10
+_RATE = r"(\d+(?:\.\d+)?) */ *(\d*) *(s|sec|second|m|min|minute|h|hour|d|day)s?"
+
+
+class Limits(NamedTuple):
+    """Shared by all of a handler's routes, across all processors."""
+
+    interval: float | None = None
+    """The least time between two starts."""
+    concurrency: int | None = None
+
+
+class Debounce(NamedTuple):
+    quiet: float
+    longest: float
 
 
 def type_matches(pattern: str, event_type: str) -> bool:
@@ -50,7 +68,7 @@ class Route(NamedTuple):
     timeout: float
     entity: Entity | None
     delay: float
-    debounce: flow.Debounce | None
+    debounce: Debounce | None
 
     @property
     def label(self) -> str:
@@ -87,7 +105,7 @@ class App:
             raise ConfigError(f"App(threads={threads}): write a number from 1 to {MAX_THREADS}.")
         self.threads = threads
         self.routes: list[Route] = []
-        self._limits: dict[tuple[str, str], flow.Limits] = {}
+        self._limits: dict[tuple[str, str], Limits] = {}
         self.arounds: list[Around] = []
         self.listings: dict[str, Listing] = {}
         """By source."""
@@ -127,11 +145,11 @@ class App:
 
         def register(function: H) -> H:
             try:
-                waits = flow.read_wait("delay", delay), flow.read_debounce(debounce, debounce_max)
+                waits = read_wait("delay", delay), read_debounce(debounce, debounce_max)
                 route = Route(source, "*", function, name, retry or Retry(), seconds(timeout), kind_and_path, *waits)
                 for pattern in types or ("*",):
                     self._add(route._replace(pattern=pattern))
-                self._limit(route, flow.read_limits(rate, concurrency))
+                self._limit(route, read_limits(rate, concurrency))
             except ValueError as error:
                 raise ConfigError(f"{_label(function)}: {error}") from None
             return function
@@ -194,7 +212,7 @@ class App:
         own = sorted(each.pattern for each in namesakes if each.function == route.function)
         return [route.label] if len(own) == len(namesakes) else [route.label, *own]
 
-    def limits_of(self, route: Route) -> flow.Limits:
+    def limits_of(self, route: Route) -> Limits:
         return self._limits[route.limits_key]
 
     def _add(self, route: Route) -> None:
@@ -216,8 +234,37 @@ class App:
             raise ValueError(f"a source has at most {MAX_HANDLERS} handlers. Let some share a name.")
         self.routes.append(route)
 
-    def _limit(self, route: Route, limits: flow.Limits) -> None:
+    def _limit(self, route: Route, limits: Limits) -> None:
         pairs = list(zip(self._limits.get(route.limits_key, limits), limits, strict=True))
         if any(old and new and old != new for old, new in pairs):
             raise ValueError(f'the routes of "{route.handler}" share one rate and one concurrency. State each once.')
-        self._limits[route.limits_key] = flow.Limits._make(old or new for old, new in pairs)
+        self._limits[route.limits_key] = Limits._make(old or new for old, new in pairs)
+
+
+def read_limits(rate: str | None, concurrency: int | None) -> Limits:
+    if concurrency is not None and not (type(concurrency) is int and 1 <= concurrency <= MAX_CONCURRENCY):
+        raise ValueError(f"concurrency is a whole number from 1 to {MAX_CONCURRENCY}.")
+    return Limits(None if rate is None else _interval(rate), concurrency)
+
+
+def _interval(rate: object) -> float:
+    found = re.fullmatch(_RATE, str(rate).strip().lower())
+    if not found or not float(found[1]) or not int(found[2] or 1):
+        raise ValueError(f'rate={rate!r} is not a rate. Write starts and a period: "2/s", "100/m" or "40/10s".')
+    return seconds(f"{found[2] or 1}{found[3][0]}") / float(found[1])
+
+
+def read_wait(option: str, value: Duration | None) -> float:
+    if value is not None and seconds(value) > LONGEST_DELAY:
+        raise ValueError(f"{option} is at most a year.")
+    return 0 if value is None else seconds(value)
+
+
+def read_debounce(debounce: Duration | None, debounce_max: Duration | None) -> Debounce | None:
+    quiet = read_wait("debounce", debounce)
+    if not quiet and (debounce, debounce_max) != (None, None):
+        raise ValueError('give debounce a time above zero, such as debounce="30s", or leave out both debounce options.')
+    longest = _DEBOUNCES_AT_MOST * quiet if debounce_max is None else read_wait("debounce_max", debounce_max)
+    if longest < quiet:
+        raise ValueError("debounce_max is the longest wait, so it is at least debounce.")
+    return Debounce(quiet, longest) if quiet else None

@@ -2,17 +2,21 @@
 
 import inspect
 import time
-from collections.abc import Callable, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
-from webhook_inbox.api.app import Around, Handler
+from webhook_inbox import payload
+from webhook_inbox.api.app import Around, Handler, Route
 from webhook_inbox.api.event import Event
-from webhook_inbox.api.retry import PermanentError
-from webhook_inbox.processor.invoke import results
+from webhook_inbox.api.retry import PermanentError, RetryLater
+from webhook_inbox.model.job import Outcome
+from webhook_inbox.model.lifecycle import ERROR_LENGTH
+from webhook_inbox.processor.invoke import results, user_code
 from webhook_inbox.processor.invoke.background import Background
 from webhook_inbox.processor.invoke.steps import Steps
-from webhook_inbox.processor.invoke.timeouts import POLL_EVERY, HandlerTimeout
+from webhook_inbox.processor.invoke.timeouts import POLL_EVERY, Abandoned, HandlerTimeout
+from webhook_inbox.units import DAY
 
 
 def call_around(arounds: Sequence[Around], event: Event[Any], inner: Callable[[], None]) -> None:
@@ -68,3 +72,76 @@ def _wait_for_steps(steps: Steps) -> None:
     """A step that ended after its attempt could not be recorded, and so would run again."""
     while steps.is_running_on_a_thread():
         time.sleep(POLL_EVERY)
+
+
+# No rate limit lasts longer, and any Unix time is.
+LONGEST_RETRY_LATER = 365 * DAY
+# Of a group's errors, this many share the stored text.
+_MOST_SHOWN = 5
+
+
+class Failure(NamedTuple):
+    outcome: Outcome
+    text: str
+    cause: BaseException
+    not_before: float = 0
+    """The longest wait that the handler asked for, in seconds."""
+
+
+def classify(error: BaseException, route: Route, never_ended: Sequence[str]) -> Failure:
+    """In a group, a permanent error outranks an ordinary one, which outranks `RetryLater`."""
+    if isinstance(error, HandlerTimeout) and never_ended:  # A retry would repeat the effect, and end the same way.
+        return Failure("permanent", _left_running(route, never_ended), error)
+    if isinstance(error, HandlerTimeout):
+        return Failure("timeout", _located(_overran(error, route), error), error)
+    errors = sorted(_leaves(error), key=lambda each: (not _is_permanent(each), isinstance(each, RetryLater)))
+    shown = errors[:_MOST_SHOWN]
+    text = "; ".join(dict.fromkeys(_described(each, ERROR_LENGTH // len(shown) - 100) for each in shown))
+    if len(errors) > len(shown):
+        text += f"; and {len(errors) - len(shown)} more"
+    wait = max((each.after for each in errors if isinstance(each, RetryLater)), default=0)
+    outcome: Outcome = "deferred" if isinstance(errors[0], RetryLater) else "error"
+    return Failure("permanent" if _is_permanent(errors[0]) else outcome, text, errors[0], wait)
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for inner in error.exceptions:
+            yield from _leaves(inner)
+    elif isinstance(error, RetryLater) and error.after > LONGEST_RETRY_LATER:
+        yield PermanentError(
+            f"RetryLater asked for a wait of {error.after:.0f} seconds, which is over a year. If that is a Unix time, "
+            "as in a rate limit's reset header, pass the seconds until then: after=reset - time.time()."
+        ).with_traceback(error.__traceback__)
+    else:
+        yield error
+
+
+def _is_permanent(error: BaseException) -> bool:
+    return isinstance(error, PermanentError | payload.Unreadable)
+
+
+def _left_running(route: Route, tasks: Sequence[str]) -> str:
+    return (
+        f"{route.label} left the task {', '.join(dict.fromkeys(tasks))} running, which did not end within the timeout "
+        f"of {route.timeout:g}s. The work before it was done. Cancel the task before you return, or run it on a thread."
+    )
+
+
+def _overran(error: HandlerTimeout, route: Route) -> str:
+    text = f"{route.label} ran past its timeout of {route.timeout:g}s"
+    if isinstance(error, Abandoned):
+        return f"{text}, and could not be stopped. Give its calls timeouts of their own."
+    return f"{text}."
+
+
+def _described(error: BaseException, length: int) -> str:
+    message = ""
+    with suppress(Exception):  # An exception's `__str__` is the user's code too.
+        message = " ".join((str(error), *getattr(error, "__notes__", ())))
+    return _located(f"{type(error).__name__}: {message}"[:length], error)
+
+
+def _located(text: str, error: BaseException) -> str:
+    place = user_code.location(error)
+    return f"{text} (at {place})" if place else text

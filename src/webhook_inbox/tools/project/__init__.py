@@ -10,7 +10,7 @@ from typing import Any, Self
 from webhook_inbox.api.app import App
 from webhook_inbox.config import DEFAULT_ENVIRONMENT, Config, compile_environments, inbox_toml
 from webhook_inbox.errors import ConfigError, suggest
-from webhook_inbox.processor.loader import load_app
+from webhook_inbox.processor.invoke.user_code import load_app
 from webhook_inbox.tools.project import sources
 
 

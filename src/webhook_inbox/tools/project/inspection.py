@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from webhook_inbox.api import handler_secrets
-from webhook_inbox.api.app import App, Route
-from webhook_inbox.api.flow import Limits
+from webhook_inbox.api.app import App, Limits, Route
 from webhook_inbox.config import Config
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.tools.project import Project, likely_mistakes

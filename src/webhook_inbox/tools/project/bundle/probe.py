@@ -29,7 +29,7 @@ def _probe(bundle: Path, placeholder: str, stand_ins: list[str]) -> int:
     handler_secrets.provide(secret)
     try:
         import webhook_inbox.processor.handler  # noqa: F401  The user's requirements may have changed what it imports.
-        from webhook_inbox.processor.loader import load_app
+        from webhook_inbox.processor.invoke.user_code import load_app
 
         _check_listings(load_app(bundle), bundle)
         _refuse_modules_outside([bundle, *own_python])
