@@ -9,7 +9,8 @@ import requests
 from uv import find_uv_bin
 
 from webhook_inbox.tools.project import Project
-from webhook_inbox.tools.project.bundle import TOOLS, interpreter
+from webhook_inbox.tools.project.bundle import TOOLS
+from webhook_inbox.tools.project.bundle.commands import find_python
 
 from .processes import PATIENCE, eventually, free_port, server
 from .shop import INBOX, ROOT, SAM, edit, run
@@ -41,7 +42,7 @@ def project(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def invoke(project, tmp_path_factory):
-    python, client = interpreter.find(Project(project)), tmp_path_factory.mktemp("runtime-client")
+    python, client = find_python(Project(project)), tmp_path_factory.mktemp("runtime-client")
     run(find_uv_bin(), "pip", "install", "--python", python, "--target", client, "awslambdaric==4.2.3")
     [emulator] = (ROOT / ".tools/sam").glob(f"lib/*/*/samcli/local/rapid/aws-lambda-rie-{platform.machine()}")
 

@@ -12,7 +12,7 @@ import pytest
 
 from webhook_inbox.tools.local.offline_variables import offline_variables
 from webhook_inbox.tools.project import Project, inspection
-from webhook_inbox.tools.project.bundle import interpreter
+from webhook_inbox.tools.project.bundle.commands import find_python
 
 from .shop import edit, run, write
 from .test_own_code import HANDLERS, PYPROJECT, SOURCE, build, hooks  # noqa: F401
@@ -157,7 +157,7 @@ def test_the_application_may_be_a_package_called_app(project, way):
     start = f"from {module} import {function}; import handlers; print(handlers.app.routes[0].pattern)"
     variables = {name: value or "placeholder" for name, value in offline_variables(owner, "default").items()}
     with inspection.offline({}, variables) as environment:
-        started = run(interpreter.find(owner), "-S", "-c", start, cwd=project / "out", env=environment)
+        started = run(find_python(owner), "-S", "-c", start, cwd=project / "out", env=environment)
     assert started.stdout.split()[-1] == b"old"
     assert json.loads((project / "out/own_code.json").read_text()) == ["app", "handlers"]
 

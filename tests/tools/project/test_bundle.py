@@ -11,7 +11,7 @@ from botocore.session import Session
 
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.tools.project import bundle, scaffold
-from webhook_inbox.tools.project.bundle import service_data
+from webhook_inbox.tools.project.bundle import dependencies
 
 
 @pytest.mark.parametrize(
@@ -50,11 +50,11 @@ def test_a_mistake_stops_the_build_and_names_the_fix(tmp_path, file, old, new, m
 @pytest.fixture(scope="module")
 def trimmed(tmp_path_factory):
     whole, data = Path(botocore.__file__).with_name("data"), tmp_path_factory.mktemp("botocore")
-    for service in (*service_data.RECEIVER_CALLS, "sqs"):
+    for service in (*dependencies.RECEIVER_CALLS, "sqs"):
         shutil.copytree(whole / service, data / service)
     for file in whole.glob("*.json"):
         shutil.copy(file, data)
-    service_data.trim(data)
+    dependencies.trim(data)
     return data
 
 
@@ -104,6 +104,6 @@ def test_the_cut_is_small(trimmed):
 
 def test_the_receivers_roots_are_amazons_five():
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.load_verify_locations(cadata=service_data.amazon_roots(Path(botocore.__file__).parent))
+    context.load_verify_locations(cadata=dependencies.amazon_roots(Path(botocore.__file__).parent))
     names = sorted(each["subject"][-1][0][1] for each in context.get_ca_certs())
     assert names == [*(f"Amazon Root CA {n}" for n in "1234"), "Starfield Services Root Certificate Authority - G2"]

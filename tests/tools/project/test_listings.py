@@ -10,7 +10,7 @@ from tests.support import SHOP
 from webhook_inbox import App
 from webhook_inbox.config import inbox_toml
 from webhook_inbox.errors import ConfigError
-from webhook_inbox.tools.project.bundle import probe
+from webhook_inbox.tools.project import probe
 from webhook_inbox.tools.project.checks import check
 
 TOML = SHOP

@@ -11,7 +11,6 @@ from uv import find_uv_bin
 from tests.deploy.shop import edit, run, write
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.tools.project import Project, distribution, scaffold
-from webhook_inbox.tools.project.scaffold import wheel
 
 OLD_WHEEL = "vendor/webhook_inbox-0.0.1-py3-none-any.whl"
 
@@ -91,7 +90,7 @@ def make_older(shop, old, new):
     """As if a release 0.0.1 had written the project, with `old` in its template where today's has `new`."""
     template = (shop / "template.yaml").read_text().replace(new, old).replace(distribution.version(), "0.0.1")
     (shop / "template.yaml").write_text(template)
-    (shop / "vendor" / wheel.name()).unlink()
+    (shop / "vendor" / distribution.wheel_name()).unlink()
     with zipfile.ZipFile(shop / OLD_WHEEL, "w") as archive:
         archive.writestr("webhook_inbox/scaffold/project/template.yaml", template)
     return shop / "template.yaml"
@@ -157,7 +156,7 @@ def test_the_librarys_own_checkout_needs_no_upgrade():
 
 
 def test_the_vendored_wheel_installs_and_writes_the_same_project(shop, tmp_path):
-    site, vendored = tmp_path / "site", shop / "vendor" / wheel.name()
+    site, vendored = tmp_path / "site", shop / "vendor" / distribution.wheel_name()
     install = [
         "pip",
         "install",
@@ -178,4 +177,4 @@ def test_the_vendored_wheel_installs_and_writes_the_same_project(shop, tmp_path)
 
 
 def test_the_vendored_wheel_holds_no_bytecode():
-    assert not any(name.endswith(".pyc") for name in zipfile.ZipFile(io.BytesIO(wheel.pack())).namelist())
+    assert not any(name.endswith(".pyc") for name in zipfile.ZipFile(io.BytesIO(distribution.pack_wheel())).namelist())

@@ -1,6 +1,14 @@
 """Finds, offline, the ways in which the handlers and inbox.toml do not fit."""
 
+import ast
+import inspect
+import os
+import sys
+from collections import defaultdict
 from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 from webhook_inbox import payload
@@ -9,6 +17,7 @@ from webhook_inbox.catch_up import listings
 from webhook_inbox.config import Config
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.processor.invoke import schemas
+from webhook_inbox.tools.project import Project
 
 
 def check(app: App, config: Config, environments: Collection[Config] = ()) -> None:
@@ -53,3 +62,168 @@ def _required(schema: dict[str, Any], definitions: dict[str, Any], prefix: str =
     for name in schema.get("required", ()):
         yield prefix + name
         yield from _required(schema["properties"][name], definitions, f"{prefix}{name}.")
+
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+_GIVE_A_FUTURE = {"submit", "map", "run_in_executor", "run_coroutine_threadsafe", "gather", "call_later", "call_at"}
+_GIVE_A_TASK = {"create_task", "ensure_future"}
+_THREADS = {"Thread", "Timer", "Process"}
+
+
+def likely_mistakes(app: App, project: Project) -> list[str]:
+    """Call it once the handlers have been imported. Of included code, it reads only what they imported."""
+    imported = {getattr(module, "__file__", None) for module in list(sys.modules.values())}
+    files = [
+        file
+        for file in project.source_files()
+        if str(file.resolve()) in imported or file.is_relative_to(project.handlers_folder)
+    ]
+    coroutines = {node.name for file in files for node in _nodes(file) if isinstance(node, ast.AsyncFunctionDef)}
+    found = [
+        f"{os.path.relpath(file, project.root)}:{line}: nothing waits for {what}. The event can be done before it "
+        "has ended, and its error fails nothing. If the handler's work depends on it, wait for it."
+        for file in files
+        for line, what in sorted(set(_dropped_work(file, coroutines)))
+    ]
+    return list(dict.fromkeys([*found, *_shared_steps(app), *_hidden_models(app)]))
+
+
+@cache
+def _nodes(file: Path) -> list[ast.AST]:
+    with suppress(SyntaxError, ValueError, OSError):  # Importing the file reports these, if it is ever imported.
+        return list(ast.walk(ast.parse(file.read_bytes())))
+    return []
+
+
+def _name(call: ast.AST | None) -> str | None:
+    """The last name of what a call calls, such as "submit" for `pool.submit(work)`."""
+    match call:
+        case ast.Call(func=ast.Attribute(attr=name) | ast.Name(id=name)):
+            return name
+    return None
+
+
+def _dropped_work(file: Path, coroutines: set[str]) -> Iterator[tuple[int, str]]:
+    """What is started at import is left out, since no attempt is running then."""
+    if any(isinstance(node, ast.Call) and ast.unparse(node.func) == "asyncio.run" for node in _nodes(file)):
+        coroutines = set()  # That loop is the handler's own, so the inbox waits for none of its tasks.
+    for function in (node for node in _nodes(file) if isinstance(node, Function)):
+        nodes = list(ast.walk(function))
+        for call in _unused_calls(nodes):
+            if _name(call) in _GIVE_A_FUTURE and call.args:
+                yield call.lineno, f"what {_name(call)}() starts"
+            elif _is_unwatched_task(call, coroutines):
+                yield call.lineno, "this task"
+            elif _starts_a_dropped_thread(call, nodes):
+                yield call.lineno, "what start() starts"
+
+
+def _unused_calls(function: list[ast.AST]) -> Iterator[ast.Call]:
+    """The calls whose result the function never reads."""
+    read = {node.id for node in function if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+    shared = {name for node in function if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
+    for node in function:
+        match node:
+            case ast.Expr(value=ast.Call() as call) | ast.Expr(value=ast.ListComp(elt=ast.Call() as call)):
+                yield call
+            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call() as call) if name not in read | shared:
+                yield call
+            case ast.Lambda(body=ast.Call() as call) if _name(call) == "start":
+                yield call
+
+
+def _is_unwatched_task(call: ast.Call, coroutines: set[str]) -> bool:
+    """The inbox waits for a task that runs the user's own coroutine, and a `TaskGroup` waits for its own."""
+    if _name(call) not in _GIVE_A_TASK or not call.args or _name(call.args[0]) in {*coroutines, "once"}:
+        return False
+    return isinstance(call.func, ast.Name) or any(word in ast.unparse(call.func) for word in ("asyncio", "loop"))
+
+
+def _starts_a_dropped_thread(call: ast.Call, function: list[ast.AST]) -> bool:
+    match call.func:
+        case ast.Attribute(attr="start", value=ast.Call() as made):
+            return _name(made) in _THREADS
+        case ast.Attribute(attr="start", value=ast.Name(id=variable)):
+            return _is_only_started(variable, function)
+    return False
+
+
+def _is_only_started(variable: str, function: list[ast.AST]) -> bool:
+    """Whether the variable holds a new thread, which the function neither joins nor hands on."""
+    is_thread, other_uses = False, 0
+    for node in function:
+        match node:
+            case ast.Assign(targets=[ast.Name(id=name)], value=value) if name == variable:
+                is_thread = _name(value) in _THREADS
+            case ast.Name(id=name, ctx=ast.Load()) if name == variable:
+                other_uses += 1
+            case ast.Attribute(attr="start" | "daemon", value=ast.Name(id=name)) if name == variable:
+                other_uses -= 1
+    return is_thread and not other_uses
+
+
+def _shared_steps(app: App) -> Iterator[str]:
+    """It reads each handler's own function, and not those that it calls."""
+    handlers = defaultdict[tuple[str, str], set[str]](set)
+    unshared = set[tuple[str, str]]()
+    for route in app.routes:
+        for name, options in _keyed_steps(route):
+            step = name, "any source" if "across_sources" in options else route.source
+            handlers[step].add(route.handler)
+            if "across_handlers" not in options:
+                unshared.add(step)
+    for name, source in sorted(step for step in unshared if len(handlers[step]) > 1):
+        yield (
+            f"The handlers {' and '.join(sorted(handlers[name, source]))} each have a step {name!r} with a key, so the "
+            f"second to reach a key of {source} fails. If they do different work, rename one of the steps. If it is "
+            "the same, pass across_handlers=True to each."
+        )
+
+
+def _keyed_steps(route: Route) -> Iterator[tuple[str, set[str | None]]]:
+    """The name of each `once` that has a literal name and a key, with the options that it is given."""
+    code = getattr(_innermost(route.function), "__code__", None)
+    for function in _nodes(Path(code.co_filename)) if code else ():
+        if code and isinstance(function, Function) and _first_line(function) == code.co_firstlineno:
+            for node in ast.walk(function):
+                match node:
+                    case ast.Call(func=ast.Attribute(attr="once"), args=[ast.Constant(str(name)), *_]):
+                        options = {each.arg for each in node.keywords if ast.unparse(each.value) != "False"}
+                        if "key" in options:
+                            yield name, options
+
+
+def _first_line(function: Function) -> int:
+    decorators = [] if isinstance(function, ast.Lambda) else function.decorator_list
+    return decorators[0].lineno if decorators else function.lineno
+
+
+def _innermost(function: Any) -> Any:
+    return inspect.unwrap(function.func if isinstance(function, partial) else function)
+
+
+def _hidden_models(app: App) -> Iterator[str]:
+    for route in app.routes:
+        if not schemas.schema_for(route):
+            for inner in _enclosed(route.function, seen=set()):
+                with suppress(Exception):  # Most of what a function encloses is no handler.
+                    if schemas.schema_for(route._replace(function=inner)):
+                        yield (
+                            f"{inner.__name__} takes Event[Model], but its decorator hides that, so no payload is "
+                            f"validated. Put @functools.wraps on the decorator's {route.label}."
+                        )
+
+
+def _enclosed(function: Any, seen: set[object]) -> Iterator[Any]:
+    """The functions that a wrapper holds, in its closure or as attributes, and those that they hold."""
+    function = _innermost(function)
+    held = list(getattr(function, "__dict__", {}).values())
+    for cell in getattr(function, "__closure__", None) or ():
+        with suppress(ValueError):  # The cell is still empty.
+            held.append(cell.cell_contents)
+    for inner in filter(inspect.isfunction, held):
+        if inner not in seen:
+            seen.add(inner)
+            yield inner
+            yield from _enclosed(inner, seen)

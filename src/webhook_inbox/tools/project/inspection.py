@@ -15,8 +15,8 @@ from webhook_inbox.api import handler_secrets
 from webhook_inbox.api.app import App, Limits, Route
 from webhook_inbox.config import Config
 from webhook_inbox.errors import ConfigError
-from webhook_inbox.tools.project import Project, likely_mistakes
-from webhook_inbox.tools.project.checks import check
+from webhook_inbox.tools.project import Project
+from webhook_inbox.tools.project.checks import check, likely_mistakes
 
 # Lambda gives a function's start 10 seconds, and a laptop with a cold disk may need several times that.
 LOAD_WITHIN = 60
@@ -103,7 +103,7 @@ def _answer(project: Project, environment: str) -> Inspection | str:
         with redirect_stdout(sys.stderr):
             app = load_checked(project, project.config(environment))
         described = [_described(route, app.limits_of(route)) for route in app.routes]
-        return Inspection(described, likely_mistakes.find(app, project))
+        return Inspection(described, likely_mistakes(app, project))
     except ConfigError as error:
         hint = f'\nOffline, secret() gave "{PLACEHOLDER}". For another value, set {", ".join(sorted(faked))}.'
         return f"{error}{hint if faked else ''}"

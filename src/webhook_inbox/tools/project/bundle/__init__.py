@@ -1,17 +1,26 @@
 """Builds one function's folder for `sam build`, whose own Python builder strips bytecode."""
 
 import json
+import os
+import platform
 import re
 import shutil
+import subprocess
+import sys
+from collections.abc import Mapping
 from pathlib import Path
 
+from packaging.version import Version
+
+from webhook_inbox.api import handler_secrets
 from webhook_inbox.aws.clients import AMAZON_ROOTS
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.processor.invoke.user_code import OWN_CODE
 from webhook_inbox.runtime.stack import STACK_NAMES
-from webhook_inbox.tools.project import Project, distribution, own_code, sources
-from webhook_inbox.tools.project.bundle import dependencies, interpreter, proof, service_data
-from webhook_inbox.tools.project.bundle.commands import run
+from webhook_inbox.tools.project import Project, distribution, inspection, own_code, probe, sources
+from webhook_inbox.tools.project.bundle import dependencies
+from webhook_inbox.tools.project.bundle.commands import find_python, run
+from webhook_inbox.tools.project.bundle.dependencies import GLIBC
 from webhook_inbox.tools.project.inspection import Variables
 
 _EVERYWHERE = {"aws-lambda-powertools", "botocore", "msgspec", "multipart", "webencodings", "xmltodict"}
@@ -32,14 +41,14 @@ def build(root: Path, function: str, out: Path, variables: Variables | None = No
     _check_policies(project, function)
     _check_platform(project)
     _check_environments(project)
-    python = interpreter.find(project)
+    python = find_python(project)
     folder = project.root / "src" / function.lower()
 
     dependencies.install(LIBRARIES[function], folder / "requirements.txt", project.root, python, out)
     if function == "Receiver":
-        service_data.trim(out / "botocore" / "data")
+        dependencies.trim(out / "botocore" / "data")
         (out / "dateutil" / "tz" / "win.py").unlink(missing_ok=True)  # It loads ctypes, and then fails on Linux.
-        (out / AMAZON_ROOTS).write_text(service_data.amazon_roots(out / "botocore"))
+        (out / AMAZON_ROOTS).write_text(dependencies.amazon_roots(out / "botocore"))
     files = _own_files(folder, included if function == "Processor" else [])
     if function == "Processor":
         _place_entry_point(project, files, out)
@@ -53,7 +62,7 @@ def build(root: Path, function: str, out: Path, variables: Variables | None = No
     )
     if function == "Processor":
         (out / OWN_CODE).write_text(json.dumps(sorted(own_code(project))))
-        proof.prove(project, python, out, variables or {})
+        prove(project, python, out, variables or {})
 
 
 def _check_version(project: Project) -> None:
@@ -153,3 +162,62 @@ def _copy(files: dict[Path, Path], out: Path) -> None:
         except OSError as error:
             fix = " It is a broken link: fix or remove it." if file.is_symlink() and not file.exists() else ""
             raise ConfigError(f"Cannot copy {file} into the bundle: {error.strerror}.{fix}") from None
+
+
+def prove(project: Project, python: str, bundle: Path, variables: inspection.Variables) -> None:
+    """Raises ConfigError if they do not import. Where that cannot be told here, it says so."""
+    if not _has_layers(project):
+        _refuse_psycopg_without_libpq(bundle)
+    if doubt := _obstacle(project) or _import_handlers(python, bundle, variables):
+        print(f"Not checked: whether the handlers import from the bundle. {doubt}", file=sys.stderr)
+
+
+def _has_layers(project: Project) -> bool:
+    template = project.template()
+    return "Layers" in template["Globals"]["Function"] | template["Resources"]["Processor"]["Properties"]
+
+
+def _refuse_psycopg_without_libpq(bundle: Path) -> None:
+    """Importing the handlers would not show this where psycopg is imported only for the first connection."""
+    if (bundle / "psycopg").is_dir() and not any(bundle.rglob("libpq*.so*")):
+        raise ConfigError(
+            "psycopg needs the library libpq, which Lambda does not have. "
+            "Write psycopg[binary] in src/processor/requirements.txt."
+        )
+
+
+def _obstacle(project: Project) -> str:
+    library, version = platform.libc_ver()
+    if (platform.machine(), library) != ("x86_64", "glibc") or Version(version) < Version(GLIBC):
+        return f"That takes Linux on x86_64, with glibc {GLIBC} or later."
+    if _has_layers(project):
+        return "They may need the processor's layers, which are only in AWS."
+    return ""
+
+
+def _import_handlers(python: str, bundle: Path, variables: inspection.Variables) -> str:
+    unknown = [name for name, value in variables.items() if value is None]
+    with inspection.offline(_secrets_in(os.environ), variables) as environment:
+        try:
+            done = subprocess.run(
+                [python, "-I", "-S", "-B", probe.__file__, inspection.PLACEHOLDER, *unknown],  # -S: no site-packages
+                cwd=bundle,
+                env=environment | {"AWS_LAMBDA_FUNCTION_NAME": "Processor", "LAMBDA_TASK_ROOT": str(bundle)},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                encoding="utf-8",
+                errors="replace",
+                timeout=inspection.LOAD_WITHIN,
+            )
+        except subprocess.TimeoutExpired:
+            raise ConfigError(inspection.ENDED) from None
+    if done.returncode not in (0, probe.UNDECIDED):
+        hint = inspection.MISSING_MODULE if "ModuleNotFoundError" in done.stdout else ""
+        raise ConfigError(f"The handlers do not import from the bundle:\n{done.stdout}{hint}".strip())
+    return f"They stopped at:\n{done.stdout}".strip() if done.returncode else ""
+
+
+def _secrets_in(environment: Mapping[str, str]) -> dict[str, str]:
+    """Lambda will have none of this machine's other variables."""
+    return {name: value for name, value in environment.items() if name.startswith(handler_secrets.variable(""))}

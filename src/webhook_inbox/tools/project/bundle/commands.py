@@ -8,6 +8,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from webhook_inbox.errors import ConfigError
+from webhook_inbox.tools.project import Project
 
 
 def uv(*arguments: str | Path) -> list[str | Path]:
@@ -35,3 +36,13 @@ def run(
     if done.returncode:
         raise ConfigError(f"{problem}\n{done.stdout}{done.stderr}".strip())
     return done.stdout.strip()
+
+
+def find_python(project: Project) -> str:
+    version = project.template()["Globals"]["Function"]["Runtime"].removeprefix("python")
+    return run(
+        uv("python", "find", "--no-project", f"cpython@{version}"),
+        env={"PYENV_VERSION": version},  # pyenv hides the versions that are installed but not selected.
+        problem=f"The functions run on Python {version}, and building them needs it too. "
+        f"Install it, for example with `.venv/bin/uv python install {version}`.",
+    )

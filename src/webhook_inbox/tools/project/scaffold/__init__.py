@@ -9,7 +9,6 @@ from pathlib import Path
 
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.tools.project import Project, distribution
-from webhook_inbox.tools.project.scaffold import wheel
 from webhook_inbox.tools.project.scaffold.merge import merge
 
 # A project's path for each file that has no counterpart in the repository.
@@ -53,7 +52,7 @@ def upgrade(root: Path) -> list[Path]:
 
 def _ours() -> dict[str, bytes]:
     vendored = {
-        f"vendor/{wheel.name()}": wheel.pack(),
+        f"vendor/{distribution.wheel_name()}": distribution.pack_wheel(),
         "vendor/pins.txt": (distribution.ROOT / distribution.PINS).read_bytes(),
     }
     return distribution.read(*distribution.LIBRARY_FILES) | vendored
@@ -78,7 +77,7 @@ def _merged_template(root: Path, old_wheels: list[Path]) -> bytes:
         return new.encode()
     project = Project(root)
     version = project.template_version()
-    bases = [wheel.template_in(old) for old in old_wheels if old.name.split("-")[1] == version]
+    bases = [distribution.template_in(old) for old in old_wheels if old.name.split("-")[1] == version]
     if not bases and version != distribution.version():
         raise ConfigError(
             f"Nothing was changed: vendor/ has no wheel of version {version}, which wrote template.yaml, so your edits "
