@@ -64,6 +64,24 @@ def test_an_old_copy_serves_through_an_outage_for_a_day(host, clock):
         fetch(URL)
 
 
+def test_a_file_that_its_host_withdraws_is_no_longer_used(host, clock):
+    fetch = Fetcher(clock)
+    fetch(URL)
+    host.return_value, clock.return_value = response(404), 901
+    with pytest.raises(LookupError):
+        fetch(URL)
+
+
+def test_made_up_addresses_push_no_real_file_out_of_the_cache(host, clock):
+    fetch = Fetcher(clock)
+    fetch(URL)
+    host.return_value = response(404)
+    for number in range(100):
+        with suppress(LookupError):
+            fetch(f"{URL}{number}")
+    assert fetch(URL) == b"keys"
+
+
 def test_made_up_addresses_hold_up_no_real_file_on_their_host(host, clock):
     fetch, host.return_value = Fetcher(clock), response(404)
     for number in range(100):

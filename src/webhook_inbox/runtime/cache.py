@@ -1,4 +1,4 @@
-"""How long a function trusts its copy of a secret."""
+"""Keeps a copy of something that is slow to fetch, such as a secret or a certificate."""
 
 import math
 from collections.abc import Callable
@@ -8,47 +8,89 @@ from webhook_inbox.units import HOUR, MINUTE, Clock
 
 T = TypeVar("T")
 
-# A retired key stops working within this time.
+# A secret is read again after this time, so a retired key stops working within it.
 FRESH_FOR = 5 * MINUTE
-# Unless Secrets Manager is down: then a copy serves this long, which outlasts most regional outages.
+# While Secrets Manager is down, the last copy is used until it is this old, which outlasts most regional outages.
 USABLE_FOR = 12 * HOUR
-# A new key works within this time. It also bounds the calls that a stranger's forgeries can cause.
-EARLY_REFRESH_EVERY = 3
-# While Secrets Manager is down, only one delivery in this time waits for it.
+# While Secrets Manager is down, only one delivery in this many seconds waits for it.
 RETRY_EVERY = 30
+# A new key works within this many seconds. The limit also bounds the calls that a stranger's forgeries can cause.
+EARLY_REFRESH_EVERY = 3
 
 
 class Cached(Generic[T]):
-    def __init__(self, fetch: Callable[[], T], clock: Clock, report: Callable[[Exception], None]) -> None:
+    """The result of `fetch`, which is called again once the copy is `fresh_for` seconds old.
+
+    If that call raises `outage`, the error goes to `report`, and the old copy is used until it is `usable_for` seconds
+    old. During an outage, `fetch` is tried at most once in `retry_every` seconds.
+    """
+
+    def __init__(
+        self,
+        fetch: Callable[[], T],
+        clock: Clock,
+        *,
+        fresh_for: float,
+        usable_for: float,
+        retry_every: float = 0,
+        outage: type[Exception] = Exception,
+        report: Callable[[Exception], None] = lambda error: None,
+    ) -> None:
         self._fetch = fetch
         self._clock = clock
+        self._fresh_for = fresh_for
+        self._usable_for = usable_for
+        self._retry_every = retry_every
+        self._outage = outage
         self._report = report
         self._value: T
-        self._fetched_at = self._failed_at = self._refreshed_early_at = -math.inf
+        self._failed_at = -math.inf
+        self.fetched_at = -math.inf
 
     def get(self) -> T:
-        """Raises only if there is no usable copy and two tries at one fail."""
         now = self._clock()
-        if now - self._fetched_at > USABLE_FOR:
-            if not self._try(now):
-                self._value, self._fetched_at = self._fetch(), now
-        elif now - self._fetched_at > FRESH_FOR and now - self._failed_at > RETRY_EVERY:
-            self._try(now)
+        age = now - self.fetched_at
+        if age > self._usable_for:
+            self._refresh(now)
+        elif age > self._fresh_for and now - self._failed_at >= self._retry_every:
+            self._try_refresh(now)
         return self._value
 
-    def refresh_early(self) -> bool:
-        """Refresh early, because the copy lacked something. False if it is too soon, or did not work."""
-        now = self._clock()
-        if now - self._refreshed_early_at < EARLY_REFRESH_EVERY:
-            return False
-        self._refreshed_early_at = now
-        return self._try(now)
+    def _refresh(self, now: float) -> None:
+        self._value = self._fetch()
+        self.fetched_at = now
 
-    def _try(self, now: float) -> bool:
+    def _try_refresh(self, now: float) -> bool:
         try:
-            self._value, self._fetched_at = self._fetch(), now
-        except Exception as error:
+            self._refresh(now)
+        except self._outage as error:
             self._failed_at = now
             self._report(error)
             return False
         return True
+
+
+class CachedSecret(Cached[T]):
+    """A function's copy of a secret from Secrets Manager."""
+
+    def __init__(self, fetch: Callable[[], T], clock: Clock, report: Callable[[Exception], None]) -> None:
+        super().__init__(
+            fetch, clock, fresh_for=FRESH_FOR, usable_for=USABLE_FOR, retry_every=RETRY_EVERY, report=report
+        )
+        self._refreshed_early_at = -math.inf
+
+    def get(self) -> T:
+        """Return the secret. Raises only if there is no usable copy and two tries to read one fail."""
+        try:
+            return super().get()
+        except Exception as error:
+            self._report(error)
+        return super().get()
+
+    def refresh_early(self) -> bool:
+        """Read the secret now, because the copy lacked something. Returns False if it is too soon, or that fails."""
+        now = self._clock()
+        if now - self._refreshed_early_at < EARLY_REFRESH_EVERY:
+            return False
+        self._refreshed_early_at = now
+        return self._try_refresh(now)

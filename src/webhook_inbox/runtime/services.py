@@ -9,7 +9,7 @@ from webhook_inbox.aws.secrets_manager import Secret
 from webhook_inbox.aws.sqs import RunQueue
 from webhook_inbox.config import Config
 from webhook_inbox.runtime import keyring
-from webhook_inbox.runtime.cache import Cached
+from webhook_inbox.runtime.cache import CachedSecret
 from webhook_inbox.runtime.spool import Spool
 from webhook_inbox.runtime.stack import Stack
 from webhook_inbox.runtime.store import Store
@@ -43,7 +43,8 @@ class Services:
         self.config = config
         self.stack = stack
         self.clients = clients
-        self.clock, self.sleep = clock, sleep
+        self.clock = clock
+        self.sleep = sleep
         self.queue = RunQueue(clients, stack.queue)
         self.telemetry = Telemetry(stack.name, clock, write)
         self.store = Store(clients, stack, clock, sleep)
@@ -51,13 +52,13 @@ class Services:
         self.spool = Spool(self.store.bucket, clock)
 
     def indexes(self, state: "WatchdogState | None" = None) -> "Indexes":
-        """Pass the watchdog's state to include shards that are no longer configured."""
-        from webhook_inbox.runtime.indexes import Indexes  # The receiver reads no index.
+        """Return a reader of the indexes. Given the watchdog's state, it also reads shards no longer configured."""
+        from webhook_inbox.runtime.indexes import Indexes  # Imported late, since the receiver reads no index.
 
         return Indexes(self.table, max(self.config.shards, state.shards if state else 0))
 
     def signing_keys(self) -> dict[str, list[Key]]:
-        """Each source's keys, newest first."""
+        """Read each source's signing keys, newest first."""
         return keyring.decode(keyring.Keyring, Secret(self.clients, self.stack.keys).read()).sources
 
     def handler_secrets(self) -> dict[str, str]:
@@ -66,5 +67,5 @@ class Services:
     def canary_key(self) -> Key:
         return keyring.canary_key(Secret(self.clients, self.stack.canary_key).read())
 
-    def cached(self, fetch: Callable[[], T]) -> Cached[T]:
-        return Cached(fetch, self.clock, lambda error: self.telemetry.log("secret not read", error=error))
+    def cached(self, fetch: Callable[[], T]) -> CachedSecret[T]:
+        return CachedSecret(fetch, self.clock, lambda error: self.telemetry.log("secret not read", error=error))
