@@ -127,6 +127,7 @@ def test_retry_after_is_obeyed_and_costs_no_attempt(inbox, endpoint, header, wai
         (307, {"Location": "/elsewhere"}, "retrying", "a redirect is never followed"),
         (401, {}, "retrying", "answered 401"),
         (503, {"Retry-After": "soon"}, "retrying", "answered 503"),
+        (503, {"Retry-After": "Fri, 01 Jan 99999 00:00:00 GMT"}, "retrying", "answered 503"),
         (410, {}, "failed", "the endpoint is gone"),
         (413, {}, "failed", "too large"),
     ],

@@ -9,7 +9,6 @@ import ipaddress
 import json
 import time
 from contextlib import suppress
-from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
@@ -164,17 +163,10 @@ def _judge(reply: Reply, host: str) -> None:
         raise ConnectionError(f"{answer}, and a redirect is never followed. Give to_http the final URL.")
     if reply.status in _HOPELESS:
         raise PermanentError(f"{answer}: {_HOPELESS[reply.status]}.")
-    if (wait := _retry_after(reply.headers.get("retry-after", "").strip())) > 0:
+    wait = http.retry_after(reply.headers, time.time())
+    if wait is not None and wait > 0:
         raise RetryLater(min(wait, _LONGEST_WAIT))
     raise ConnectionError(f"{answer}.")
-
-
-def _retry_after(header: str) -> float:
-    """The header holds seconds or a date. Zero if it holds neither."""
-    if header.isdecimal():
-        return float(header)
-    date = parsedate_tz(header)
-    return mktime_tz(date) - time.time() if date else 0
 
 
 def _run_id(event: Event[Any]) -> str:

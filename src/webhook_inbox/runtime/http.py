@@ -1,6 +1,8 @@
 """The HTTP client for everything but AWS. It checks TLS certificates and follows no redirect."""
 
+import re
 from collections.abc import Callable, Mapping
+from email.utils import mktime_tz, parsedate_tz
 from http import client
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -9,7 +11,7 @@ from webhook_inbox.senders import Delivery, Reply
 
 Post = Callable[[Delivery], Reply]
 
-# No reply to a webhook needs more, and the far end must not be able to fill our memory.
+# Replies to webhooks are shorter than this, and the other server must not be able to fill our memory.
 _LONGEST_REPLY = 64 * 1024
 # AWS's standard WAF rules block a request that has no user agent, and so does Discord.
 _USER_AGENT = "webhook-inbox"
@@ -18,7 +20,7 @@ _USER_AGENT = "webhook-inbox"
 class Response(NamedTuple):
     status: int
     headers: dict[str, str]
-    """Their names are in lower case."""
+    """The names of the headers are in lower case."""
     body: bytes
     is_cut_short: bool
     """Whether the body is shorter than its Content-Length."""
@@ -27,7 +29,7 @@ class Response(NamedTuple):
 def request(
     method: str, url: str, headers: Mapping[str, str], body: bytes | None, timeout: float, limit: int = _LONGEST_REPLY
 ) -> Response:
-    """Read at most `limit` bytes of the reply. Raises OSError if no reply comes."""
+    """Send a request, and read at most `limit` bytes of the reply. Raises OSError if no reply comes."""
     parts = urlsplit(url)
     target = parts.path or "/"
     if parts.query:
@@ -53,3 +55,17 @@ def post(delivery: Delivery, timeout: float = 10) -> Reply:
     url = urlsplit(delivery.url)._replace(query=delivery.query).geturl()
     response = request(delivery.method, url, delivery.headers, delivery.body, timeout)
     return Reply(response.status, response.body.decode(errors="replace"), response.headers)
+
+
+def retry_after(headers: Mapping[str, str], now: float) -> float | None:
+    """Return the seconds that a reply's Retry-After asks us to wait, or None if it holds neither seconds nor a date."""
+    asked = headers.get("retry-after", "").strip()
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", asked):
+        return float(asked)
+    date = parsedate_tz(asked)
+    if date is None:
+        return None
+    try:
+        return mktime_tz(date) - now
+    except (ValueError, OverflowError):  # The year is out of range.
+        return None
