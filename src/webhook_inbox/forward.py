@@ -5,10 +5,8 @@ All three send the same JSON envelope, with the payload under `data`.
 
 import base64
 import functools
-import ipaddress
 import json
 import time
-from contextlib import suppress
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
@@ -18,6 +16,7 @@ from webhook_inbox.api.app import Handler
 from webhook_inbox.api.event import Event
 from webhook_inbox.api.retry import PermanentError, RetryLater
 from webhook_inbox.aws.clients import Clients
+from webhook_inbox.config import is_private_url
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.model.item import digest
 from webhook_inbox.payload.file import as_json_value
@@ -134,15 +133,9 @@ def _checked(url: str) -> SplitResult:
     target = urlsplit(url)
     if target.username is not None:
         raise ConfigError("to_http: take the user and password out of the URL. The signature shows who is calling.")
-    if not target.hostname or not (target.scheme == "https" or (target.scheme == "http" and _is_loopback(target))):
+    if not is_private_url(target):
         raise ConfigError('to_http: write a URL that starts with "https://". Plain http is only for this machine.')
     return target
-
-
-def _is_loopback(target: SplitResult) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(target.hostname or "").is_loopback
-    return target.hostname == "localhost"
 
 
 def _key(sender: Sender, name: str) -> Key:

@@ -1,7 +1,8 @@
 """What inbox.toml says, checked and resolved for one environment. `config_file` reads it."""
 
 import hashlib
-from urllib.parse import urlsplit
+import ipaddress
+from urllib.parse import SplitResult, urlsplit
 
 import msgspec
 from msgspec import Struct
@@ -14,6 +15,21 @@ DEFAULT_ENVIRONMENT = "default"
 # The source of canaries and of catch-up's runs. Users' names start with a letter or a digit, so none can take it.
 CANARY = "_canary"
 THIS_MACHINE = ("127.0.0.1", "localhost", "::1")
+
+
+def is_loopback(hostname: str | None) -> bool:
+    """Whether a URL's host is this machine."""
+    try:
+        return ipaddress.ip_address(hostname or "").is_loopback
+    except ValueError:
+        return hostname == "localhost"
+
+
+def is_private_url(url: SplitResult) -> bool:
+    """Whether nobody else can read a request to this URL, because it uses https or stays on this machine."""
+    if url.scheme == "http":
+        return is_loopback(url.hostname)
+    return url.scheme == "https" and bool(url.hostname)
 
 
 class CatchUp(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -29,7 +45,7 @@ class CatchUp(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def is_on_this_machine(self) -> bool:
         """Local mode runs no other, so that a developer's key cannot run production's events on a laptop."""
-        return urlsplit(self.api_url).hostname in THIS_MACHINE
+        return is_loopback(urlsplit(self.api_url).hostname)
 
 
 class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):
