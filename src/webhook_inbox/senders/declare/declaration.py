@@ -1,5 +1,6 @@
 """How a sender signs and labels its deliveries, as data. docs/reference/sender-declarations.md explains each field."""
 
+import re
 from functools import cache
 from typing import Literal
 
@@ -127,6 +128,20 @@ class Sender(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
         pieces = header.split(self.separator.strip() or " ", MAX_ELEMENTS) if self.separator else [header]
         return [piece.strip() for piece in pieces[:MAX_ELEMENTS]]
 
+    def route_of(self, path: str) -> str | None:
+        """Return the name of the declared sub-path that `path` matches in any letter case, or None."""
+        for pattern in self.subpaths:
+            if re.fullmatch(re.escape(pattern).replace(r"\*", "[^/]+"), path, re.IGNORECASE):
+                return _route_name(pattern)
+        return None
+
+    def path_for(self, route: str) -> str:
+        """Return an example of the sub-path that is named `route`. Raises ValueError if there is none."""
+        paths = {_route_name(pattern): pattern.replace("*", "1") for pattern in self.subpaths}
+        if route not in paths:
+            raise ValueError(f'{self.name} has no event "{route}". It has: {", ".join(paths)}.')
+        return paths[route]
+
     @property
     def all_parts(self) -> tuple[str, ...]:
         """The parts that a key must have, and those that only a variant needs."""
@@ -167,6 +182,11 @@ class Sender(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
         """Whether each item of a batch carries a signature of its own."""
         in_body = bool(self.batch) and any(field.kind == "body" for field in fields_of(self.signature))
         return in_body and not self.uses_jwt
+
+
+def _route_name(pattern: str) -> str:
+    """Name a sub-path by its fixed segments: packages/*/deliver is "packages.deliver"."""
+    return ".".join(step for step in pattern.split("/") if step != "*")
 
 
 @cache
