@@ -11,12 +11,12 @@ from cryptography.hazmat.primitives.asymmetric import padding
 from msgspec.structs import replace
 
 from tests.senders.endpoint import NOW, Endpoint, post
-from tests.senders.test_signed_tokens import Sample
+from tests.senders.test_jwt import Sample
 from tests.senders.test_signers import endpoint_of
 from webhook_inbox.senders import Key, Refused, receive
 from webhook_inbox.senders.compose import private_keys
 from webhook_inbox.senders.compose.stand_ins import CERTIFICATE_PART, PRIVATE_PART
-from webhook_inbox.senders.verify import chains, public_keys, signed_tokens
+from webhook_inbox.senders.verify import chains, jwt, public_keys
 from webhook_inbox.senders.verify.algorithms import key_bytes
 from webhook_inbox.senders.verify.verification import readers_of, verify
 
@@ -54,7 +54,7 @@ def test_a_key_of_one_algorithm_is_no_key_of_another():
     elliptic = private_keys.public_bytes(private_keys.generate("ecdsa"), bare=False)
     assert public_keys.load("ecdsa-sha256", elliptic)
     assert [public_keys.load("rsa-sha256", each) for each in (elliptic, bytes(range(32)))] == [None, None]
-    assert not signed_tokens.verifies("jwt-rs256", elliptic, Sample("google-pubsub").token.text)
+    assert not jwt.verifies("jwt-rs256", elliptic, Sample("google-pubsub").token.text)
 
 
 def test_the_first_version_of_amazons_signatures_is_over_sha1():
@@ -68,7 +68,7 @@ def test_the_first_version_of_amazons_signatures_is_over_sha1():
 def test_a_shared_key_in_a_key_set_is_not_used():
     key_set = {"keys": [{"kty": "oct", "kid": "shared", "k": "a" * 43}]}
     with pytest.raises(LookupError):
-        signed_tokens.key_in_set(json.dumps(key_set).encode(), "shared")
+        jwt.key_in_set(json.dumps(key_set).encode(), "shared")
 
 
 def test_a_certificate_under_no_known_root_is_the_callers_fault():
@@ -88,7 +88,7 @@ def test_a_carried_chain_is_a_list_of_one_to_five_certificates(chain):
 
 def test_a_token_whose_claims_or_start_have_another_shape_is_malformed():
     sample = Sample("netlify")
-    assert sample.refusal(signed_tokens.sign("jwt-hs256", sample.key.secret, b"[1]", {})) == "malformed"
+    assert sample.refusal(jwt.sign("jwt-hs256", sample.key.secret, b"[1]", {})) == "malformed"
     assert sample.refusal(sample.signed({"nbf": "today"})) == "malformed"
 
 

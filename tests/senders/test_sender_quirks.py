@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.senders.endpoint import NOW, URL, Endpoint, post, with_headers, with_json
-from tests.senders.test_signed_tokens import Sample
+from tests.senders.test_jwt import Sample
 from webhook_inbox import payload
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.receiver.refusals import refusal

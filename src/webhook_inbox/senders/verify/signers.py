@@ -25,10 +25,10 @@ def public_key(signer: Signer, reader: FieldReader, now: float, fetch: Certifica
 def _find(signer: Signer, reader: FieldReader, now: float, fetch: Certificates) -> bytes:
     header = token.header if (token := reader.token()) else {}
     if signer.key_set:
-        from webhook_inbox.senders.verify import signed_tokens
+        from webhook_inbox.senders.verify import jwt
 
         key_id = str(header["kid"])
-        return signed_tokens.key_in_set(fetch(f"{signer.key_set}#{key_id}"), key_id)
+        return jwt.key_in_set(fetch(f"{signer.key_set}#{key_id}"), key_id)
     from webhook_inbox.senders.verify import chains  # Only such a source pays for importing cryptography.
 
     if not signer.certificate:

@@ -113,9 +113,9 @@ def _check_signature(reader: FieldReader, now: float, certificates: Certificates
     else:
         materials = key_bytes(sender, reader.key.secret)
     if sender.uses_jwt and (token := reader.token()):
-        from webhook_inbox.senders.verify import signed_tokens  # Only such a source pays for importing PyJWT.
+        from webhook_inbox.senders.verify import jwt  # Only such a source pays for importing PyJWT.
 
-        if any(signed_tokens.verifies(sender.algorithm, key, token.text) for key in materials):
+        if any(jwt.verifies(sender.algorithm, key, token.text) for key in materials):
             return token.payload
     else:
         for material, message in product(materials, _messages(forms)):

@@ -3,13 +3,13 @@
 from functools import lru_cache
 from typing import Any
 
-import jwt
+from jwt import PyJWKSet, PyJWS, PyJWTError
 
 from webhook_inbox.payload import Unreadable, parse
 from webhook_inbox.payload.content_types import JSON
 from webhook_inbox.senders.verify import public_keys
 
-_JWS = jwt.PyJWS()
+_JWS = PyJWS()
 
 
 # Each field of a declaration reads the same token.
@@ -19,7 +19,7 @@ def unverified(token: str) -> tuple[dict[str, Any], bytes, dict[str, Any]] | Non
     try:
         parts = _JWS.decode_complete(token, options={"verify_signature": False})
         claims = parse(parts["payload"], JSON)
-    except (jwt.PyJWTError, Unreadable, UnicodeError, RecursionError):
+    except (PyJWTError, Unreadable, UnicodeError, RecursionError):
         return None
     return (parts["header"], parts["payload"], claims) if isinstance(claims, dict) else None
 
@@ -29,7 +29,7 @@ def verifies(algorithm: str, material: bytes, token: str) -> bool:
     key: Any = material if algorithm == "jwt-hs256" else public_keys.load(algorithm, material)
     try:
         return key is not None and bool(_JWS.decode(token, key, algorithms=[_name(algorithm)]))
-    except jwt.PyJWTError:
+    except PyJWTError:
         return False
 
 
@@ -40,8 +40,8 @@ def sign(algorithm: str, key: Any, payload: bytes, header: dict[str, Any]) -> st
 def key_in_set(key_set: bytes, key_id: str) -> bytes:
     """In DER. Raises LookupError if the set has no such public key, and ValueError if it is no set."""
     try:
-        key = jwt.PyJWKSet.from_json(key_set.decode())[key_id].key
-    except (jwt.PyJWTError, AttributeError) as error:
+        key = PyJWKSet.from_json(key_set.decode())[key_id].key
+    except (PyJWTError, AttributeError) as error:
         raise ValueError("not a key set") from error
     if not isinstance(key, public_keys.PublicKey):
         raise LookupError(key_id)

@@ -12,7 +12,7 @@ from tests.senders.endpoint import NAMES, NOW, URL, Endpoint, post
 from webhook_inbox.senders.compose import private_keys
 from webhook_inbox.senders.compose.stand_ins import PRIVATE_PART
 from webhook_inbox.senders.declare import catalogue
-from webhook_inbox.senders.verify import signed_tokens
+from webhook_inbox.senders.verify import jwt
 from webhook_inbox.senders.verify.algorithms import encode, is_asymmetric, key_bytes
 from webhook_inbox.senders.verify.diagnosis import explain
 from webhook_inbox.senders.verify.verification import readers_of
@@ -39,7 +39,7 @@ class Sample:
         algorithm = self.sender.algorithm
         key = private_keys.load(self.key.parts[PRIVATE_PART]) if is_asymmetric(algorithm) else self.key.secret
         merged = {name: value for name, value in (self.token.claims | dict(claims)).items() if value is not None}
-        return signed_tokens.sign(algorithm, key, json.dumps(merged).encode(), self.token.header | dict(header))
+        return jwt.sign(algorithm, key, json.dumps(merged).encode(), self.token.header | dict(header))
 
     def unsigned(self, algorithm):
         header = json.dumps(self.token.header | {"alg": algorithm}).encode()
@@ -140,7 +140,7 @@ def test_an_audience_may_be_a_list_and_a_wrong_one_is_named(audience, meets):
     requires = ["claim:iss = a", "claim:aud = inbox", "claim:exp"]
     endpoint = Endpoint("own", own={"algorithm": "jwt-hs256", "signature": "header:Token", "requires": requires})
     claims = json.dumps({"iss": "a", "aud": audience, "exp": NOW + 60}).encode()
-    token = signed_tokens.sign("jwt-hs256", endpoint.key.secret, claims, {})
+    token = jwt.sign("jwt-hs256", endpoint.key.secret, claims, {})
     delivery = replace(endpoint.compose(), headers={"token": token})
     why = explain(endpoint.sender, delivery, [endpoint.key], NOW, {})
     assert why == (None if meets else "The token's signature is right, but it does not meet `claim:aud = inbox`.")
