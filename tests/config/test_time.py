@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from webhook_inbox import Retry, units
-from webhook_inbox.config.hours import ALWAYS, Hours, read_day_off, read_openings
+from webhook_inbox.config import ALWAYS, Hours
+from webhook_inbox.config.inbox_toml import read_day_off, read_openings
 
 ZONE = "America/New_York"
 

@@ -2,12 +2,13 @@
 
 import hashlib
 import ipaddress
+from collections.abc import Iterator
+from datetime import date, datetime, time, timedelta, tzinfo
 from urllib.parse import SplitResult, urlsplit
 
 import msgspec
 from msgspec import Struct
 
-from webhook_inbox.config.hours import Hours
 from webhook_inbox.errors import ConfigError, suggest
 from webhook_inbox.senders import Sender
 
@@ -15,6 +16,7 @@ DEFAULT_ENVIRONMENT = "default"
 # The source of canaries and of catch-up's runs. Users' names start with a letter or a digit, so none can take it.
 CANARY = "_canary"
 THIS_MACHINE = ("127.0.0.1", "localhost", "::1")
+DAY_MINUTES = 24 * 60
 
 
 def is_loopback(hostname: str | None) -> bool:
@@ -30,6 +32,44 @@ def is_private_url(url: SplitResult) -> bool:
     if url.scheme == "http":
         return is_loopback(url.hostname)
     return url.scheme == "https" and bool(url.hostname)
+
+
+Opening = tuple[int, int, int]
+"""A weekday (Monday is 0), and minutes after its midnight to open and close. Closing may fall on the next day."""
+
+ALWAYS: tuple[Opening, ...] = tuple((day, 0, DAY_MINUTES) for day in range(7))
+
+
+class Hours(Struct, frozen=True):
+    timezone: str
+    openings: tuple[Opening, ...] = ALWAYS
+    days_off: tuple[str, ...] = ()
+    """"2027-03-29" for one day, "12-25" for each year's."""
+
+    def open_seconds(self, start: float, end: float) -> float:
+        """Real seconds of opening between two times: a night when the clocks change is longer or shorter."""
+        total, counted = 0.0, start
+        for opens, closes in self._spans(start, end):
+            closes = min(closes, end)
+            total += max(0.0, closes - max(opens, counted))
+            counted = max(counted, closes)
+        return total
+
+    def _spans(self, start: float, end: float) -> Iterator[tuple[float, float]]:
+        from zoneinfo import ZoneInfo  # The receiver loads this module but never counts.
+
+        zone = ZoneInfo(self.timezone)
+        day = datetime.fromtimestamp(start, zone).date() - timedelta(days=1)  # It may close after midnight.
+        while day <= datetime.fromtimestamp(end, zone).date():
+            if not any(day.isoformat().endswith(off) for off in self.days_off):
+                for weekday, opens, closes in sorted(self.openings):
+                    if weekday == day.weekday():
+                        yield _instant(day, opens, zone), _instant(day, closes, zone)
+            day += timedelta(days=1)
+
+
+def _instant(day: date, minutes: int, zone: tzinfo) -> float:
+    return (datetime.combine(day, time(), zone) + timedelta(minutes=minutes)).timestamp()
 
 
 class CatchUp(Struct, frozen=True, kw_only=True, omit_defaults=True):

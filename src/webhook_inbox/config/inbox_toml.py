@@ -2,14 +2,28 @@
 
 import re
 from collections.abc import Callable, Iterable
+from datetime import date
 from functools import partial
 from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
+from zoneinfo import available_timezones
 
 from msgspec import Meta, Struct
 
 from webhook_inbox import units
-from webhook_inbox.config import CANARY, DEFAULT_ENVIRONMENT, Config, Source, catch_up, field_paths, hours, quarantine
+from webhook_inbox.config import (
+    ALWAYS,
+    CANARY,
+    DAY_MINUTES,
+    DEFAULT_ENVIRONMENT,
+    Config,
+    Hours,
+    Opening,
+    Source,
+    catch_up,
+    field_paths,
+    quarantine,
+)
 from webhook_inbox.senders import Sender
 from webhook_inbox.senders.declare import catalogue
 from webhook_inbox.senders.declare.templates import Texts
@@ -20,6 +34,9 @@ T = TypeVar("T")
 
 LONGEST_SILENCE = 45 * units.DAY
 DEFAULT_MAX_BODY = 4 * 1024**2
+
+_DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_CLOCK = r"([01]?[0-9]|2[0-3]|24(?=:00)):([0-5][0-9])"
 
 
 class _Document(Struct, forbid_unknown_fields=True):
@@ -110,15 +127,15 @@ def _source(name: str, merged: TomlTable, own: dict[str, TomlTable]) -> Source:
     )
 
 
-def _hours(table: _SourceTable) -> hours.Hours | None:
-    timezone = None if table.timezone is None else _get(table, "timezone", hours.read_timezone)
-    openings = _each(table, "hours", hours.read_openings)
-    days_off = _each(table, "days_off", hours.read_day_off)
+def _hours(table: _SourceTable) -> Hours | None:
+    timezone = None if table.timezone is None else _get(table, "timezone", read_timezone)
+    openings = _each(table, "hours", read_openings)
+    days_off = _each(table, "days_off", read_day_off)
     if not openings and not days_off:
         return None
     if timezone is None:
         raise ValueError('hours and days_off need a time zone. Add a line such as timezone = "Europe/Istanbul".')
-    return hours.Hours(timezone, tuple(one for many in openings for one in many) or hours.ALWAYS, days_off)
+    return Hours(timezone, tuple(one for many in openings for one in many) or ALWAYS, days_off)
 
 
 def _refuse_collisions(sources: Iterable[Source]) -> None:
@@ -178,3 +195,44 @@ def _url(url: str) -> str:
     if parts.scheme not in ("https", "http") or not parts.hostname:
         raise ValueError('write the whole URL that the sender calls, such as "https://hooks.example.com/sms".')
     return re.split("[?#]", url.strip())[0]  # The query comes from each request, and a fragment is never sent.
+
+
+def read_openings(text: str) -> list[Opening]:
+    """Read "mon-fri 09:00-18:00" or "fri,sat 18:00-02:00"."""
+    found = re.fullmatch(rf"([a-z, -]+) {_CLOCK} *- *{_CLOCK}", text.strip().lower().replace("\u2013", "-"))
+    if not found:
+        raise ValueError(f'{text!r} is not days and hours. Write them as "mon-fri 09:00-18:00".')
+    opens, closes = int(found[2]) * 60 + int(found[3]), int(found[4]) * 60 + int(found[5])
+    if closes <= opens:
+        closes += DAY_MINUTES
+    return [(day, opens, closes) for days in found[1].split(",") for day in _read_days(days)]
+
+
+def _read_days(text: str) -> list[int]:
+    first, _, last = text.partition("-")
+    start, end = _read_weekday(first.strip()), _read_weekday((last or first).strip())
+    return [(start + step) % 7 for step in range((end - start) % 7 + 1)]
+
+
+def _read_weekday(name: str) -> int:
+    for number, day in enumerate(_DAYS):
+        if len(name) >= 3 and day.startswith(name):
+            return number
+    raise ValueError(f"{name!r} is not a weekday. Write mon, tue, wed, thu, fri, sat or sun.")
+
+
+def read_day_off(value: object) -> str:
+    text = str(value).strip()
+    try:
+        if re.fullmatch("[0-9]{2}-[0-9]{2}", text):
+            return date.fromisoformat(f"2000-{text}").isoformat()[5:]  # A leap year, so 02-29 is a day.
+        return date.fromisoformat(text).isoformat()
+    except ValueError:
+        raise ValueError(f'{text!r} is not a day. Write "2027-03-29", or "12-25" for every year.') from None
+
+
+def read_timezone(name: str) -> str:
+    for known in available_timezones():
+        if known.lower() == name.strip().lower():
+            return known
+    raise ValueError(f'{name!r} is not a time zone. Write an IANA name, such as "Europe/Istanbul".')
