@@ -11,7 +11,7 @@ from tests.senders.endpoint import NOW, URL, Endpoint, post, with_headers, with_
 from tests.senders.test_jwt import Sample
 from webhook_inbox import payload
 from webhook_inbox.errors import ConfigError
-from webhook_inbox.receiver.refusals import refusal
+from webhook_inbox.receiver.handler import refusal_reply
 from webhook_inbox.senders import Key, Refused, receive
 from webhook_inbox.senders.compose import private_keys
 from webhook_inbox.senders.compose.stand_ins import CERTIFICATE_PART, PRIVATE_PART
@@ -72,7 +72,7 @@ def test_one_item_with_no_live_key_has_its_batch_refused(states):
 
 @pytest.mark.parametrize("reason", ["mismatch", "unsigned"])
 def test_event_grid_is_refused_with_a_status_that_it_retries(reason):
-    assert refusal(Endpoint("azure-event-grid").sender, reason).status == 429
+    assert refusal_reply(Endpoint("azure-event-grid").sender, reason).status == 429
 
 
 @pytest.mark.parametrize(
