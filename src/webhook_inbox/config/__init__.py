@@ -11,12 +11,15 @@ from msgspec import Struct
 
 from webhook_inbox.errors import ConfigError, suggest
 from webhook_inbox.senders import Sender
+from webhook_inbox.units import DAY
 
 DEFAULT_ENVIRONMENT = "default"
 # The source of canaries and of catch-up's runs. Users' names start with a letter or a digit, so none can take it.
 CANARY = "_canary"
 THIS_MACHINE = ("127.0.0.1", "localhost", "::1")
 DAY_MINUTES = 24 * 60
+# Outlasts a weekend, so a key that broke on Friday can be fixed on Monday.
+DEFAULT_QUARANTINE = 3.0 * DAY
 
 
 def is_loopback(hostname: str | None) -> bool:

@@ -16,17 +16,17 @@ from webhook_inbox.config import (
     CANARY,
     DAY_MINUTES,
     DEFAULT_ENVIRONMENT,
+    DEFAULT_QUARANTINE,
     Config,
     Hours,
     Opening,
     Source,
     catch_up,
     field_paths,
-    quarantine,
 )
 from webhook_inbox.senders import Sender
 from webhook_inbox.senders.declare import catalogue
-from webhook_inbox.senders.declare.templates import Texts
+from webhook_inbox.senders.declare.templates import Field, Texts, parse_conditions, parse_text
 from webhook_inbox.senders.declare.toml_tables import TomlTable, convert, within
 from webhook_inbox.senders.engine import LARGEST_BODY
 
@@ -34,6 +34,9 @@ T = TypeVar("T")
 
 LONGEST_SILENCE = 45 * units.DAY
 DEFAULT_MAX_BODY = 4 * 1024**2
+# Ids are remembered for this long, so a request that was also retried successfully never runs twice.
+# The bucket's lifecycle rule deletes a request one day later.
+LONGEST_QUARANTINE = 30.0 * units.DAY
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _CLOCK = r"([01]?[0-9]|2[0-3]|24(?=:00)):([0-5][0-9])"
@@ -108,7 +111,7 @@ def _source(name: str, merged: TomlTable, own: dict[str, TomlTable]) -> Source:
     sender = catalogue.resolve(table.sender.strip(), overrides, own)
     field_path = partial(field_paths.read_path, sender)
     retention = _get(table, "retention", _duration)
-    quarantine_span = partial(quarantine.read_span, sender=sender, retention=retention, filtered=bool(table.keep))
+    quarantine_span = partial(_quarantine, sender=sender, retention=retention, filtered=bool(table.keep))
     kept_for = _get(table, "quarantine", quarantine_span)
     return Source(
         name=name,
@@ -122,7 +125,7 @@ def _source(name: str, merged: TomlTable, own: dict[str, TomlTable]) -> Source:
         mask=_each(table, "mask", field_path),
         retention=retention,
         quarantine=kept_for,
-        longest_quarantine=quarantine.longest_span(table.quarantine, kept_for, retention),
+        longest_quarantine=_longest_quarantine(table.quarantine, kept_for, retention),
         catch_up=catch_up.read(table.catch_up, sender),
     )
 
@@ -236,3 +239,49 @@ def read_timezone(name: str) -> str:
         if known.lower() == name.strip().lower():
             return known
     raise ValueError(f'{name!r} is not a time zone. Write an IANA name, such as "Europe/Istanbul".')
+
+
+def _quarantine(value: object, sender: Sender, *, retention: float, filtered: bool) -> float | None:
+    """The seconds for which a refused request is kept. `filtered` says that the source has `keep`."""
+    danger = _danger(sender)
+    if value is None:
+        is_off = danger or filtered or any(scheme.credentials for scheme in sender.schemes)
+        return None if is_off else min(DEFAULT_QUARANTINE, retention) or None
+    span = 0 if value is False else units.seconds(str(value))
+    if span > LONGEST_QUARANTINE:
+        raise ValueError('the limit is "30d", which is as long as duplicates are recognised.')
+    if span and danger:
+        raise ValueError(f"{danger}, so anyone who read a kept request could forge deliveries. Remove this line.")
+    return span or None
+
+
+def _longest_quarantine(value: object, span: float | None, retention: float) -> float | None:
+    """The seconds for which a request is kept while an alert stands. A span that the owner has set is a limit."""
+    if span and value is None:
+        return min(LONGEST_QUARANTINE, retention)
+    return span
+
+
+def _danger(sender: Sender) -> str | None:
+    """Why a request from this sender is itself a credential."""
+    if any(map(_carries_key, sender.schemes)):
+        return "this sender's requests carry a token or a password"
+    if not all(map(_signs_body, sender.schemes)):
+        return "this sender's signature does not cover the whole body"
+    return None
+
+
+def _carries_key(scheme: Sender) -> bool:
+    return scheme.uses_token or any(field.kind == "secret" for field in _required(scheme))
+
+
+def _signs_body(scheme: Sender) -> bool:
+    """Directly, or through a hash of it that the signed part must hold."""
+    fields = (*scheme.covered, *_required(scheme))
+    return any(field.kind in ("body", "form") and not field.name for field in fields)
+
+
+def _required(scheme: Sender) -> list[Field]:
+    """The values that `requires` compares a request with."""
+    operands = (condition.operand for condition in parse_conditions(scheme.requires) if condition.operator == "=")
+    return [piece for operand in operands for piece in parse_text(operand) if isinstance(piece, Field)]
