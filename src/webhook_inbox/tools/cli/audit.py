@@ -9,7 +9,7 @@ import msgspec
 from webhook_inbox.tools.admin.audit import AuditRow, entries
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
-from webhook_inbox.tools.cli.events import when
+from webhook_inbox.tools.cli.output import when
 
 
 @click.command()

@@ -7,14 +7,16 @@ import click
 
 from webhook_inbox.aws.clients import AWS_ERRORS
 from webhook_inbox.config import Source
-from webhook_inbox.errors import InboxError
+from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.runtime import cache
-from webhook_inbox.senders import Key
+from webhook_inbox.senders import Key, Sender
 from webhook_inbox.tools.admin import audit, keys, quarantine
 from webhook_inbox.tools.admin.target import Target
-from webhook_inbox.tools.cli import options, output, prompts
-from webhook_inbox.tools.cli.events import when
+from webhook_inbox.tools.cli import options, output
+from webhook_inbox.tools.cli.output import when
 from webhook_inbox.units import iso, span
+
+_TAKES_EFFECT = f"Running handlers see the change within {span(cache.FRESH_FOR)}."
 
 
 @click.group()
@@ -22,6 +24,30 @@ def secret() -> None:
     """To change a key without losing deliveries, set the new key, switch the sender to it, and then retire the old one.
     None of these steps needs a deploy.
     """
+
+
+def ask_for_key(sender: Sender, label: str = "Key") -> tuple[str, dict[str, str]]:
+    """The secret and its named parts. On standard input, each part is a line of the form name=value."""
+    text = output.ask_secret(label)
+    names = sender.all_parts
+    if output.can_ask():
+        # Only a staging stack wants the part `environment`, so it is taken from standard input and never asked for.
+        wanted = [name for name in names if name in sender.parts or name != "environment"]
+        asked = {
+            name: output.ask_secret(name if name in sender.parts else f"{name}, if any") for name in wanted if text
+        }
+        return text, {name: part for name, part in asked.items() if part}
+    lines, parts = list[str](), dict[str, str]()
+    for line in filter(None, text.replace("\r\n", "\n").split("\n")):
+        name, equals, part = line.partition("=")
+        if equals and name.strip().lower() in names:
+            parts[name.strip().lower()] = part
+        else:
+            lines.append(line)
+    if len(lines) > 1 and not lines[0].startswith("-----BEGIN"):
+        more = "".join(f", and a line {name}=VALUE" for name in sorted(names))
+        raise ConfigError(f"Nothing was stored: standard input has several lines. Give the key on one{more}.")
+    return "\n".join(lines), parts
 
 
 def store(
@@ -37,7 +63,7 @@ def store(
 
 @secret.command("set")
 @click.argument("source")
-@prompts.no_secret_argument
+@options.no_secret_argument
 @options.on_stack
 def set_key(target: Target, as_json: bool, source: str) -> None:
     """Add a signing key to a source.
@@ -50,7 +76,7 @@ def set_key(target: Target, as_json: bool, source: str) -> None:
     """
     configured = target.services.config.source(source)
     options.begin_change(target)
-    entered = prompts.key(configured.sender)
+    entered = ask_for_key(configured.sender)
     waiting = count_waiting(target, source)
     key, added = store(target, configured, *entered)
     text = f"Added key {key.id} to {source}. It works now." if added else f"{source} has that key already: {key.id}."
@@ -153,3 +179,42 @@ def retire(target: Target, as_json: bool, source: str, key_id: str | None, force
     stops_at = iso(target.services.clock() + cache.FRESH_FOR)
     text = f"Retired key {key_id} of {source}. It stops working within {span(cache.FRESH_FOR)}, by {when(stops_at)}."
     output.result(as_json, {"source": source, "key_id": key_id, "stops_working_by": stops_at}, text)
+
+
+@click.group("handler-secret")
+def handler_secret() -> None:
+    """A handler reads one with secret("name"), and sees a new value within five minutes. These secrets are stored apart
+    from the signing keys.
+    """
+
+
+@handler_secret.command("set")
+@click.argument("name")
+@options.no_secret_argument
+@options.on_stack
+def set_secret(target: Target, as_json: bool, name: str) -> None:
+    """Set a secret, from a hidden prompt or standard input."""
+    name = keys.handler_secret_name(name)
+    options.begin_change(target)
+    keys.set_handler_secret(target.services, name, output.ask_secret("Value"))
+    output.result(as_json, {"name": name}, f"Set {name}. {_TAKES_EFFECT}")
+    audit.record(target, "handler-secret set", 1, name=name)
+
+
+@handler_secret.command("list")
+@options.on_stack
+def list_secrets(target: Target, as_json: bool) -> None:
+    """List the secrets' names. No command prints a value."""
+    for name in keys.handler_secret_names(target.services):
+        output.result(as_json, {"name": name}, name)
+
+
+@handler_secret.command()
+@click.argument("name")
+@options.on_stack
+def remove(target: Target, as_json: bool, name: str) -> None:
+    """Remove a secret."""
+    options.begin_change(target)
+    keys.remove_handler_secret(target.services, name)
+    output.result(as_json, {"name": keys.handler_secret_name(name)}, f"Removed {name}. {_TAKES_EFFECT}")
+    audit.record(target, "handler-secret remove", 1, name=keys.handler_secret_name(name))

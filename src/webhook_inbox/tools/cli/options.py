@@ -10,7 +10,7 @@ import click
 
 from webhook_inbox import units
 from webhook_inbox.config import DEFAULT_ENVIRONMENT, Config
-from webhook_inbox.errors import InboxError
+from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.model.job import Status
 from webhook_inbox.tools.cli import output
 from webhook_inbox.tools.project import Project
@@ -34,6 +34,18 @@ environment_option = click.option(
     default=DEFAULT_ENVIRONMENT,
     help="Use this environment of samconfig.toml.",
 )
+
+
+def _refuse_secret(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> None:
+    if values:
+        raise ConfigError(
+            "Do not give a secret as an argument. Type it at the prompt or pipe it in, "
+            "and clear this command from your shell's history."
+        )
+
+
+# Without it, click's own error would print the secret.
+no_secret_argument = click.argument("rest", nargs=-1, metavar="", callback=_refuse_secret, expose_value=False)
 
 
 def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:

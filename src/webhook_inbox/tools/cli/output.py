@@ -44,6 +44,11 @@ def plural(number: int, noun: str = "event") -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def when(moment: str | None, otherwise: str = "never") -> str:
+    """Cut an ISO time to whole seconds, or return `otherwise` if there is no time."""
+    return f"{moment[:19]}Z" if moment else otherwise
+
+
 def on_terminal(*, err: bool = False) -> bool:
     return (sys.stderr if err else sys.stdout).isatty()
 
@@ -104,6 +109,19 @@ def confirm(question: str, yes: bool) -> None:
         raise ConfigError("Nothing was changed: there is no terminal to ask on. Add --yes to go ahead.")
     if not click.confirm(safe(question), err=True):
         raise InboxError("Nothing was changed.")
+
+
+def ask_secret(label: str) -> str:
+    if can_ask():
+        return str(click.prompt(label, default="", show_default=False, hide_input=True, err=True))
+    try:
+        text = sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ConfigError("Nothing was stored: standard input is not UTF-8 text. Save it as UTF-8.") from None
+    trimmed = text.rstrip("\r\n")
+    if trimmed and trimmed != text:
+        note("Dropped the trailing newline.")
+    return trimmed
 
 
 @contextmanager

@@ -8,8 +8,8 @@ from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.console import detail, listing, overview, pauses, refused
 from webhook_inbox.tools.console.bulk import BulkChanges
 from webhook_inbox.tools.console.catch_up import CatchUps
+from webhook_inbox.tools.console.connection import Routes
 from webhook_inbox.tools.console.queries import Query
-from webhook_inbox.tools.console.routes import Routes
 
 Call = Callable[[Target, Query], object]
 

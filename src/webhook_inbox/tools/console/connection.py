@@ -7,14 +7,17 @@ from pathlib import Path
 
 from botocore.exceptions import ConnectionError, HTTPClientError
 
-from webhook_inbox.errors import InboxError
+from webhook_inbox.api.app import App
+from webhook_inbox.errors import ConfigError, InboxError
+from webhook_inbox.model.control import Problem
 from webhook_inbox.tools.admin import aws_errors
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.units import MINUTE
 
 # A deploy may bring a newer library or another table, and nothing on this machine shows it.
 _TRUSTED_FOR = 5 * MINUTE
-_SETTINGS = ("inbox.toml", "samconfig.toml")
+_TARGET_SETTINGS = ("inbox.toml", "samconfig.toml")
+_HANDLER_SETTINGS = ("inbox.toml", "template.yaml", ".env")
 
 
 class Connection:
@@ -42,7 +45,7 @@ class Connection:
         return aws_errors.explain(error)
 
     def _circumstances(self) -> object:
-        return self._address(), last_saves(self._target.project.root / name for name in _SETTINGS)
+        return self._address(), _last_saves(self._target.project.root / name for name in _TARGET_SETTINGS)
 
     def _in_the_same_account(self, found: Target) -> Target:
         before, now = (each.described and each.described.account for each in (self._target, found))
@@ -54,7 +57,41 @@ class Connection:
         return found
 
 
-def last_saves(files: Iterable[Path]) -> dict[Path, int]:
+class Routes:
+    def __init__(self, load: Callable[[Target], App]) -> None:
+        self._load, self._lock = load, threading.Lock()
+        self._saves: object = None
+        self._loaded: App | str = App()
+
+    def of(self, target: Target) -> App:
+        """Raises ConfigError if the handlers do not load."""
+        loaded = self._current(target)
+        if isinstance(loaded, str):
+            raise ConfigError(loaded)
+        return loaded
+
+    def problem(self, target: Target) -> Problem | None:
+        """Only `inbox dev` runs the files on this machine. A stack runs what was built."""
+        loaded = self._current(target) if target.is_local else None
+        if not isinstance(loaded, str):
+            return None
+        return Problem("stuck", None, "No event can run until the handlers are fixed and saved.", loaded)
+
+    def _current(self, target: Target) -> App | str:
+        files = [target.project.root / name for name in _HANDLER_SETTINGS]
+        with suppress(ConfigError):  # Loading reports it.
+            files += target.project.source_files()
+        with self._lock:
+            if (saves := _last_saves(files)) != self._saves:
+                try:
+                    self._loaded = self._load(target)
+                except ConfigError as error:
+                    self._loaded = str(error)
+                self._saves = saves
+            return self._loaded
+
+
+def _last_saves(files: Iterable[Path]) -> dict[Path, int]:
     saves = {}
     for file in files:
         with suppress(OSError):  # It is optional, or an editor is between removing it and writing it.

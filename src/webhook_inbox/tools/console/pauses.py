@@ -2,8 +2,8 @@
 
 from webhook_inbox.tools.admin import audit, changes, handlers
 from webhook_inbox.tools.admin.target import Target
+from webhook_inbox.tools.console.connection import Routes
 from webhook_inbox.tools.console.queries import OfSource, Query, read
-from webhook_inbox.tools.console.routes import Routes
 
 
 class Scope(OfSource):
