@@ -21,7 +21,10 @@ def cloudformation(inbox, inbox_project, monkeypatch):
         "TableName": stack.table,
         "BucketName": stack.bucket,
         "KeysSecret": stack.keys,
-        **dict.fromkeys(("CanarySecret", "HandlerSecrets", "AlarmTopic", "BaseUrl", "ReceiverLog"), "unused"),
+        **dict.fromkeys(
+            ("RunQueue", "AlertsSecret", "CanarySecret", "HandlerSecrets", "AlarmTopic", "BaseUrl", "ReceiverLog"),
+            "unused",
+        ),
     }
 
     @Request.application

@@ -55,7 +55,7 @@ def test_without_this_runs_token_nothing_is_read_or_changed(inbox, target, app, 
     decision, api = seen(ask), Api(lambda _: app)
 
     for given in ("", "Bearer ", "Bearer \u00e9", f"Bearer {urlsplit(other.url).fragment}"):
-        for call in api.reads | api.changes | api.own:
+        for call in api.reads | api.changes | api.without_target:
             assert ask(call, {"Authorization": given}, **decision).status == 401
     assert ask("GET /api/discard", **decision).status == 404
     assert inbox.event(**FIRST).status == "failed"

@@ -1,1 +1,1 @@
-"""What an operator can do, shared by the command line and the console."""
+"""Does what an operator asks for. The command line and the console both call these modules."""

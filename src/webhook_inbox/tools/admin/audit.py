@@ -1,4 +1,7 @@
-"""Who changed what: a record for colleagues. Whoever may write to the table can also rewrite it."""
+"""Writes and reads the audit trail, which tells colleagues who changed what.
+
+The trail is not tamper-proof: anyone who may write to the table can also rewrite it.
+"""
 
 import getpass
 import math
@@ -28,7 +31,10 @@ class AuditRow(Struct, frozen=True):
 def record(
     target: Target, command: str, count: int, *, source: str | None = None, name: str | None = None, via: Via = "cli"
 ) -> None:
-    """Call it after the change. `name` is a handler's, a key's or a secret's: never an event's id or a search text."""
+    """Add an entry for a change that has just been made.
+
+    `name` names a handler, a key or a secret. Never pass an event's id or a search text, which may be personal data.
+    """
     now = target.services.clock()
     try:
         entry = AuditEntry(
@@ -47,10 +53,11 @@ def record(
 
 
 def entries(target: Target, since: float = 0, until: float = math.inf) -> Iterator[AuditRow]:
-    """Latest first."""
+    """Yield the entries between two Unix times, latest first."""
     now = target.services.clock()
-    # DynamoDB takes days to delete what has expired, and a colleague's clock may be ahead.
-    for each in audit_log.between(target.services.table, max(since, now - KEPT_FOR), min(until, now + DAY)):
+    since = max(since, now - KEPT_FOR)  # DynamoDB takes days to delete expired entries, so they are skipped here.
+    until = min(until, now + DAY)  # The extra day includes entries from a colleague whose clock is ahead.
+    for each in audit_log.between(target.services.table, since, until):
         yield AuditRow(iso(each.at), each.actor, each.via, each.command, each.count, each.source, each.name)
 
 

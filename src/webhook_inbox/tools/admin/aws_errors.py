@@ -1,4 +1,4 @@
-"""An error from AWS or its SDK, as one line that names the cause and the fix."""
+"""Explains an error from AWS or its SDK in one line that names the cause and the fix."""
 
 from botocore import exceptions
 
@@ -8,8 +8,13 @@ from webhook_inbox.aws.dynamodb.table import TableBusy
 _SIGN_IN = "Sign in again (`aws sso login` or `aws configure`), or name another --profile."
 _DENIED = ("AccessDenied", "AccessDeniedException", "AuthorizationError", "UnauthorizedOperation")
 _BAD_CREDENTIALS = (
-    *("ExpiredToken", "ExpiredTokenException", "InvalidClientTokenId", "InvalidAccessKeyId"),
-    *("UnrecognizedClientException", "SignatureDoesNotMatch", "InvalidSignatureException"),
+    "ExpiredToken",
+    "ExpiredTokenException",
+    "InvalidClientTokenId",
+    "InvalidAccessKeyId",
+    "UnrecognizedClientException",
+    "SignatureDoesNotMatch",
+    "InvalidSignatureException",
 )
 _MISSING = ("ResourceNotFoundException", "NoSuchBucket", "NotFound")
 _STALE_SESSION = (exceptions.SSOError, exceptions.TokenRetrievalError, exceptions.CredentialRetrievalError)

@@ -21,9 +21,9 @@ from webhook_inbox.senders.compose.stand_ins import CERTIFICATE_PART, PRIVATE_PA
 from webhook_inbox.senders.types import LEARNED
 from webhook_inbox.senders.verify.keys import check_key, generate_key
 
-# A rotation needs two. A forged request is tried against every one, so there are not many more.
+# A rotation needs two keys. The limit is low because the receiver tries a forged request against every key.
 MAX_KEYS = 5
-# A key's last use is looked for in this many of its source's latest events: about a megabyte of the index.
+# The search for a key's last use reads this many of its source's latest events, about a megabyte of the index.
 SEARCHED_EVENTS = 5000
 _GENERATED_PARTS = (PRIVATE_PART, CERTIFICATE_PART)
 # This key signed events/receiver.json. Only the receiver of `sam local invoke` is given it.
@@ -33,14 +33,21 @@ EXAMPLE_KEY = Key("example", "whsec_example")
 def add(
     services: Services, source: Source, secret: str, parts: dict[str, str], *, learned: bool = False
 ) -> tuple[Key, bool]:
-    """Returns the key as stored, and whether it is new."""
-    key = Key(LEARNED * learned + random_id()[:8], secret, parts, services.clock())
+    """Store a key unless the source has it already. Returns the stored key, and whether it is new.
+
+    `learned` marks a key that the sender offered in a request, as opposed to one that the owner typed.
+    """
+    key_id = random_id()[:8]
+    if learned:
+        key_id = LEARNED + key_id
+    key = Key(key_id, secret, parts, services.clock())
     try:
         check_key(source.sender, key)
         refuse_example(key)
     except ValueError as error:
         raise ConfigError(f"Nothing was stored: {error}") from None
-    key = able_to_sign(source.sender, key) if services.stack.is_local else key
+    if services.stack.is_local:
+        key = able_to_sign(source.sender, key)
 
     def same(keys: list[Key]) -> Key | None:
         return next((each for each in keys if (each.secret, _entered(each.parts)) == (secret, _entered(parts))), None)
@@ -63,7 +70,10 @@ def refuse_example(key: Key) -> None:
 
 
 def able_to_sign(sender: Sender, key: Key) -> Key:
-    """For local mode. If the key only names an account, such as an SNS topic, a generated pair does the signing."""
+    """Return a key with which local mode can sign test events.
+
+    Some keys only name an account, such as an SNS topic. Those get a generated private key and certificate.
+    """
     if sender.signer is None:
         return key
     generated = generate_key(sender).parts
@@ -71,6 +81,7 @@ def able_to_sign(sender: Sender, key: Key) -> Key:
 
 
 def _entered(parts: dict[str, str]) -> dict[str, str]:
+    """Return the parts that a person entered, without those that `able_to_sign` generated."""
     return {name: value for name, value in parts.items() if name not in _GENERATED_PARTS}
 
 
@@ -88,9 +99,10 @@ def retire(services: Services, source: str, key_id: str, *, even_the_last: bool 
 
 
 def last_uses(services: Services, source: str, keys: list[Key]) -> dict[str, float]:
-    """When each key last verified a new event, as far as the search goes. The latest comes first."""
+    """Return when each key last verified a new event, by key id and latest first. Keys not found are left out."""
     indexes = services.indexes(services.table.load(WatchdogState()))
-    wanted, found = {key.id for key in keys}, dict[str, float]()
+    wanted = {key.id for key in keys}
+    found: dict[str, float] = {}
     for entry in islice(indexes.timeline([source]), SEARCHED_EVENTS):
         if (key_id := verifying_key(entry.key_id)) in wanted:
             found.setdefault(key_id, entry.received_at)
@@ -100,7 +112,7 @@ def last_uses(services: Services, source: str, keys: list[Key]) -> dict[str, flo
 
 
 def _change(services: Services, source: str, rule: Callable[[list[Key]], list[Key]]) -> list[Key]:
-    """Returns the source's keys as they then stand."""
+    """Apply `rule` to the source's keys in Secrets Manager, and return the keys that result."""
     keys: list[Key] = []
 
     def on_text(text: str) -> str:
@@ -118,7 +130,7 @@ def handler_secret_names(services: Services) -> list[str]:
 
 
 def handler_secret_name(name: str) -> str:
-    """The error does not quote it, since "name=value" is the likely mistake."""
+    """Return the name as it is stored. The error does not quote the name, since a user may have typed name=value."""
     if not re.fullmatch("[a-z0-9_]{1,64}", canonical(name)):
         raise ConfigError('A name is up to 64 letters, digits, "-" and "_", such as "database-url".')
     return canonical(name)
@@ -131,7 +143,8 @@ def set_handler_secret(services: Services, name: str, value: str) -> None:
 
 
 def remove_handler_secret(services: Services, name: str) -> None:
-    gone, names = handler_secret_name(name), handler_secret_names(services)
+    gone = handler_secret_name(name)
+    names = handler_secret_names(services)
     if gone not in names:
         raise InboxError(f'No secret "{name}".{suggest(gone, names)} There are: {", ".join(names) or "none"}.')
     _change_values(services, lambda values: {other: values[other] for other in values if other != gone})

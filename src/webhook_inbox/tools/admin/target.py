@@ -1,4 +1,4 @@
-"""What a command acts on: a deployed stack, or the running `inbox dev`."""
+"""Finds and describes a command's target, which is a deployed stack or the running `inbox dev`."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ class Target:
     project: Project
     services: Services
     described: account.StackDescription | None
-    """None for `inbox dev`."""
+    """What CloudFormation says about the stack, or None if the target is `inbox dev`."""
     post: http.Post = http.post
 
     @property
@@ -39,8 +39,10 @@ class Target:
         return f"Stack {stack.name} in account {self.described.account}, {region}"
 
     def check_changeable(self) -> None:
-        """Raises InboxError if the stack runs a newer library, whose rules this one might break."""
-        theirs = self.described and self.described.outputs.get("LibraryVersion")
+        """Raise InboxError if the stack runs a newer library, because this older one might break its rules."""
+        if self.described is None:
+            return
+        theirs = self.described.outputs.get("LibraryVersion")
         if theirs and Version(theirs) > Version(ours := distribution.version()):
             raise InboxError(
                 f"Nothing was changed: stack {self.services.stack.name} runs Webhook Inbox {theirs}, "
@@ -48,32 +50,35 @@ class Target:
             )
 
     def command(self, words: str) -> str:
-        """A command to suggest, aimed at this same target."""
+        """Write an `inbox` command for a message to suggest, with the option that aims it at this target."""
         return f"`inbox {words}{self.services.stack.option}`"
 
     def public_url(self, source: Source) -> str:
-        """What its sender must call."""
+        """Return the URL to which the source's sender must post."""
         return source.url or f"{self.services.stack.base_url.rstrip('/')}/{source.paths[0]}"
 
 
 def deployed(
     project: Project, environment: str, profile: str | None, region: str | None, given: str | None = None
 ) -> Target:
-    """The stack that is `given`, or else the environment's. The environment supplies the profile and the region."""
+    """Find the stack that --stack has `given`, or else the one that samconfig.toml names for the environment.
+
+    The environment in samconfig.toml also supplies the profile and the region, if those are not passed.
+    """
     settings = project.sam(environment)
     wanted = given or settings.get("stack_name")
     if not isinstance(wanted, str) or not wanted:
         raise ConfigError(
             f"samconfig.toml names no stack. Add stack_name to [{environment}.global.parameters], or pass --stack."
         )
-    project.config(environment)  # A mistake in inbox.toml is told before any in the AWS settings.
+    project.config(environment)  # This reports a mistake in inbox.toml before any mistake in the AWS settings.
     clients = account.sign_in(profile or settings.get("profile"), region or settings.get("region"))
     described = account.describe(clients, wanted)
-    deploy = "`sam build && sam deploy{}`".format(
-        "" if environment == DEFAULT_ENVIRONMENT else f" --config-env {environment}"
-    )
+    option = "" if environment == DEFAULT_ENVIRONMENT else f" --config-env {environment}"
+    deploy = f"`sam build && sam deploy{option}`"
     if described is None:
-        # For a stack that a parent owns, `sam deploy` would make a second inbox, with another URL and no keys.
+        # A stack named by --stack may belong to a parent stack. `sam deploy` is not suggested for it, because that
+        # would make a second inbox, with another URL and no keys.
         fix = "Check --stack, or choose" if given else f"Run {deploy}, add --local for `inbox dev`, or choose"
         raise InboxError(
             f'No stack "{wanted}" in {account.region_of(clients)} with these credentials. '
@@ -83,9 +88,9 @@ def deployed(
     try:
         stack = Stack.from_outputs(name, described.outputs).among(project.stack_names())
     except KeyError:
-        fix = "Name the inbox's own stack, not its parent" if given else "Check stack_name in samconfig.toml"
-        raise InboxError(
-            f'Stack "{name}" is {described.status}, and lacks the outputs of an inbox. '
-            f"{fix}, and let {'its deploy' if given else deploy} finish."
-        ) from None
+        if given:
+            fix = "Name the inbox's own stack, not its parent, and let its deploy finish."
+        else:
+            fix = f"Check stack_name in samconfig.toml, and let {deploy} finish."
+        raise InboxError(f'Stack "{name}" is {described.status}, and lacks the outputs of an inbox. {fix}') from None
     return Target(project, Services(project.config(stack.environment), stack, clients), described)

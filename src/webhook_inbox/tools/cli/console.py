@@ -1,4 +1,4 @@
-"""console."""
+"""The `console` command, which starts the web console and opens it in a browser."""
 
 import webbrowser
 from contextlib import suppress
@@ -42,17 +42,19 @@ def console(target: Target, as_json: bool, port: int, no_browser: bool) -> None:
 
 
 def _routes(target: Target) -> App:
-    """With .env, which `inbox dev` gives to the handlers."""
+    """Load the handlers' routes. The variables in .env are included, because `inbox dev` gives them to handlers."""
     own = environment.dotenv(target.project.root / ".env")
     return handlers.routes(target, {**options.handler_variables(target), **own})
 
 
 def _connection(target: Target) -> Connection:
-    """To the same stack in the same region, whatever samconfig.toml comes to say."""
-    root, given = target.project.root, click.get_current_context().params
+    """Return a connection that stays with this stack and region, even if samconfig.toml later names others."""
+    root = target.project.root
     if target.is_local:
         return Connection(target, lambda: discovery.target(Project(root)), partial(discovery.find, root))
-    region, name = account.region_of(target.services.clients), target.services.stack.name
+    given = click.get_current_context().params
+    region = account.region_of(target.services.clients)
+    name = target.services.stack.name
     return Connection(
         target, lambda: targets.deployed(Project(root), given["environment"], given["profile"], region, name)
     )

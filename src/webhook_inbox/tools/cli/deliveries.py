@@ -1,4 +1,4 @@
-"""send and verify."""
+"""The `send` command signs and sends a test delivery, and `verify` checks the signature of a saved one."""
 
 import json
 import re
@@ -34,14 +34,14 @@ _REFUSALS = {
 
 
 def _implies_local(context: click.Context, parameter: click.Parameter, value: bool) -> bool:
-    """A request signed with a deployed key must not be printed: for some senders it holds the key."""
+    """Make --print-event switch on --local, because some senders' requests contain the key that signed them."""
     if value:
         context.default_map = {"local": True}
     return value
 
 
 def _header(text: str) -> tuple[str, str]:
-    """The error does not quote it, since it may hold a token."""
+    """Split a --header into its name and value. The error does not quote the header, which may hold a token."""
     if not (found := re.fullmatch(r"([\w!#$%&'*+.^`|~-]+):([ -~]*)", text.strip(), re.ASCII)):
         raise ValueError('Write a header as "Name: value", in plain ASCII.')
     return found[1], found[2].strip()
@@ -95,14 +95,15 @@ def send(
     asks you to confirm that.
     """
     configured = target.services.config.source(source)
-    key, url = _newest_key(target, source), target.services.stack.url(_path(configured))
+    key = _newest_key(target, source)
+    url = target.services.stack.url(_path(configured))
     if configured.sender.signer and not target.is_local:
         raise ConfigError(
             f"Nothing was sent: a deployed stack accepts only what {configured.sender.name} itself has signed. "
             "Send a test event from the sender, or add --local to send one to `inbox dev`."
         )
     if not print_event:
-        _warn(target, yes)
+        _confirm_if_deployed(target, yes)
     try:
         delivery = compose(
             configured.sender,
@@ -119,11 +120,13 @@ def send(
         raise ConfigError(f"Nothing was sent: {error}") from None
     if not body and (note := samples.generic_note(configured.sender.name, event_type)):
         output.note(f"{note} Send a real one with --body.", "yellow")
-    ids = _ids(target, configured, delivery, key, event_type, event_id)
-    url = f"{url}/{delivery.path}" if delivery.path else url
+    ids = _expected_ids(target, configured, delivery, key, event_type, event_id)
+    if delivery.path:
+        url += f"/{delivery.path}"
     if print_event:
         event = event_for(replace(delivery, url=url))
-        event["requestContext"]["requestTimeEpoch"] = int(target.services.clock() * 1000)  # A saved copy stays valid.
+        # The receiver checks a signature's age against this time, so a saved copy of the event stays valid.
+        event["requestContext"]["requestTimeEpoch"] = int(target.services.clock() * 1000)
         click.echo(json.dumps(event, indent=2))
         return
     reply = _post(target, replace(delivery, url=url))
@@ -137,6 +140,7 @@ def send(
 
 
 def _unix_time(moment: datetime | float | None, now: float) -> float | None:
+    """Convert --occurred-at into a Unix time. A duration gives whole seconds, as senders write them."""
     if isinstance(moment, datetime):
         return moment.timestamp()
     return None if moment is None else round(now - moment)
@@ -149,33 +153,36 @@ def _newest_key(target: Target, source: str) -> Key:
 
 
 def _path(source: Source) -> str:
-    """A signed URL may end in an alias, and must then be sent to that alias."""
+    """Return the path to send to. If the source's `url` ends in an alias, use that, because the URL may be signed."""
     last = (source.url or "").rpartition("/")[2]
     return last if last in source.paths else source.paths[0]
 
 
-def _warn(target: Target, yes: bool) -> None:
-    """A forgotten --local is a slip of the hand, so a person is asked and a script is not."""
+def _confirm_if_deployed(target: Target, yes: bool) -> None:
+    """Ask a person before sending to a deployed stack, in case they forgot --local. A script is not asked."""
     options.begin_change(target)
     if not target.is_local:
         output.note("This event is stored like a real one, and your deployed handlers run on it.", "yellow")
         output.confirm("Send it?", yes or not output.can_ask())
 
 
-def _ids(
+def _expected_ids(
     target: Target, source: Source, delivery: Delivery, key: Key, event_type: str | None, event_id: str | None
 ) -> list[str]:
-    """What the receiver will make of it. A body is sent as it is, so it may overrule what was asked for."""
-    now, fetch = target.services.clock(), local_certificates([key])
+    """Return the ids that the receiver will give the delivery's events, and warn if the body overrules TYPE or --id."""
+    now = target.services.clock()
+    fetch = local_certificates([key])
     try:
-        arrivals, again = (senders.receive(source.sender, delivery, [key], now, fetch).events for _ in range(2))
+        arrivals = senders.receive(source.sender, delivery, [key], now, fetch).events
+        again = senders.receive(source.sender, delivery, [key], now, fetch).events
     except Refused:
         return []
-    for first in arrivals[:1]:
+    if arrivals:
+        first = arrivals[0]
         for name, asked, made in (("type", event_type, first.type), ("id", event_id, first.id)):
             if asked and asked != made:
                 output.note(f'Its {name} is "{made or ""}", not "{asked}", because the body gives it.', "yellow")
-    # An id that is drawn at random differs each time, so only the receiver knows it.
+    # An id that differs between the two readings is random. The receiver will draw another, so it is left out.
     return [arrival.id for arrival, other in zip(arrivals, again, strict=True) if arrival.id and arrival.id == other.id]
 
 
@@ -208,10 +215,14 @@ def verify(source: str, event: BinaryIO, at: float | None, environment: str, as_
     """
     config = options.offline_config(Project.find(), environment)
     configured = config.source(source)
-    known = {name: [key] for name, each in config.sources.items() if (key := key_from_environment(each))}
+    known = {}
+    for name, each in config.sources.items():
+        if key := key_from_environment(each):
+            known[name] = [key]
     if source not in known:
         raise ConfigError(f"{key_variable(source)} is not set. Set it to the key of {source}.")
-    delivery, now = _saved_delivery(event, configured), time.time() if at is None else at
+    delivery = _saved_delivery(event, configured)
+    now = time.time() if at is None else at
     why = explain(configured.sender, delivery, known.pop(source), now, known, certificates.fetch)
     text = f"Refused. {why}" if why else "The signature is right."
     output.result(as_json, {"source": source, "verified": why is None, "reason": why}, text)

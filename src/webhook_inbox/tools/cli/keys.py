@@ -1,6 +1,7 @@
-"""secret set, list and retire."""
+"""The `secret` and `handler-secret` commands, which manage signing keys and the secrets that handlers read."""
 
 import time
+from collections.abc import Collection
 from typing import Any
 
 import click
@@ -27,17 +28,25 @@ def secret() -> None:
 
 
 def ask_for_key(sender: Sender, label: str = "Key") -> tuple[str, dict[str, str]]:
-    """The secret and its named parts. On standard input, each part is a line of the form name=value."""
+    """Read a key's secret and its named parts, such as a salt, from hidden prompts or from standard input."""
     text = output.ask_secret(label)
-    names = sender.all_parts
-    if output.can_ask():
-        # Only a staging stack wants the part `environment`, so it is taken from standard input and never asked for.
-        wanted = [name for name in names if name in sender.parts or name != "environment"]
-        asked = {
-            name: output.ask_secret(name if name in sender.parts else f"{name}, if any") for name in wanted if text
-        }
-        return text, {name: part for name, part in asked.items() if part}
-    lines, parts = list[str](), dict[str, str]()
+    if not output.can_ask():
+        return _split_key(text, sender.all_parts)
+    if not text:
+        return "", {}
+    parts = {}
+    for name in sender.all_parts:
+        if name in sender.parts:
+            parts[name] = output.ask_secret(name)
+        elif name != "environment":  # Only a staging stack needs this part, so only standard input can give it.
+            parts[name] = output.ask_secret(f"{name}, if any")
+    return text, {name: part for name, part in parts.items() if part}
+
+
+def _split_key(text: str, names: Collection[str]) -> tuple[str, dict[str, str]]:
+    """Separate the lines of the form name=value, which are the key's named parts, from the secret."""
+    lines: list[str] = []
+    parts: dict[str, str] = {}
     for line in filter(None, text.replace("\r\n", "\n").split("\n")):
         name, equals, part = line.partition("=")
         if equals and name.strip().lower() in names:
@@ -53,7 +62,7 @@ def ask_for_key(sender: Sender, label: str = "Key") -> tuple[str, dict[str, str]
 def store(
     target: Target, source: Source, text: str, parts: dict[str, str], *, learned: bool = False
 ) -> tuple[Key, bool]:
-    """Returns once every running receiver would accept the key."""
+    """Store a key, and wait until every running receiver would accept it. Returns the key and whether it is new."""
     key, added = keys.add(target.services, source, text, parts, learned=learned)
     if added:
         audit.record(target, "secret set", 1, source=source.name, name=key.id)
@@ -89,7 +98,10 @@ def set_key(target: Target, as_json: bool, source: str) -> None:
 
 
 def count_waiting(target: Target, source: str) -> int | None:
-    """Ask before adding a key, which may release them at once. A fault in S3 must not stop the key being set."""
+    """Count the source's requests in quarantine, or return None if S3 fails, so that the key can still be set.
+
+    Call this before adding a key, because the new key may let the watchdog readmit the requests at once.
+    """
     try:
         return quarantine.waiting(target.services, source)
     except AWS_ERRORS:
@@ -98,6 +110,7 @@ def count_waiting(target: Target, source: str) -> int | None:
 
 
 def in_quarantine(target: Target, source: str, waiting: int, *, key_is_new: bool) -> str:
+    """Say how many of the source's deliveries are in quarantine, and what happens to them next."""
     held = "1 refused delivery is" if waiting == 1 else f"{waiting:,} refused deliveries are"
     if key_is_new:
         return f"{held} waiting in quarantine. Those that this key verifies start to run within two minutes."
@@ -113,35 +126,30 @@ def list_keys(target: Target, as_json: bool, source: str | None) -> None:
     The last use is looked for among the source's latest 5,000 events. The keys themselves are never printed.
     """
     stored = {source: _keys_of(target, source)} if source else target.services.signing_keys()
-    rows = [row for name in stored for row in _described(target, name, stored[name])]
+    rows = [row for name in stored for row in _rows_of(target, name, stored[name])]
     if as_json:
         for row in rows:
             output.emit(row)
         return
-    output.table(
-        ("Source", "Key", "Added (UTC)", "Last used (UTC)"),
-        [
-            (
-                row["source"],
-                row["key_id"],
-                when(row["added_at"], otherwise="-"),
-                when(row["last_used_at"], otherwise="not recently"),
-            )
-            for row in rows
-        ],
-    )
+    cells = [
+        (row["source"], row["key_id"], when(row["added_at"], "-"), when(row["last_used_at"], "not recently"))
+        for row in rows
+    ]
+    output.table(("Source", "Key", "Added (UTC)", "Last used (UTC)"), cells)
     if not rows:
         output.note(f"No keys. Run {target.command('secret set ' + (source or 'SOURCE'))}.")
 
 
 def _keys_of(target: Target, source: str) -> list[Key]:
-    """A source that has left inbox.toml may still have some."""
+    """Return a source's keys, newest first. A source that was removed from inbox.toml may still have keys."""
     stored = target.services.signing_keys()
-    return stored[source] if source in stored else stored.get(target.services.config.source(source).name, [])
+    if source not in stored:
+        target.services.config.source(source)  # This raises ConfigError for an unknown source.
+    return stored.get(source, [])
 
 
-def _described(target: Target, source: str, its_keys: list[Key]) -> list[dict[str, Any]]:
-    used = keys.last_uses(target.services, source, its_keys)
+def _rows_of(target: Target, source: str, source_keys: list[Key]) -> list[dict[str, Any]]:
+    used = keys.last_uses(target.services, source, source_keys)
     return [
         {
             "source": source,
@@ -149,7 +157,7 @@ def _described(target: Target, source: str, its_keys: list[Key]) -> list[dict[st
             "added_at": iso(key.added_at) if key.added_at else None,
             "last_used_at": iso(used[key.id]) if key.id in used else None,
         }
-        for key in its_keys
+        for key in source_keys
     ]
 
 
@@ -166,12 +174,14 @@ def retire(target: Target, as_json: bool, source: str, key_id: str | None, force
     the command asks you to confirm.
     """
     options.begin_change(target)
-    its_keys = _keys_of(target, source)
-    ids = [key.id for key in its_keys]
-    key_id = key_id or (ids[-1] if ids else "")
-    if key_id not in ids:  # It is not quoted: it may be the key itself.
+    source_keys = _keys_of(target, source)
+    ids = [key.id for key in source_keys]
+    if ids and not key_id:
+        key_id = ids[-1]
+    if key_id is None or key_id not in ids:
+        # The message does not quote KEY, because the user may have typed the key itself in place of its id.
         raise InboxError(f"{source} has no such key. Its keys' ids are: {', '.join(ids) or 'none'}.")
-    if len(ids) > 1 and next(iter(keys.last_uses(target.services, source, its_keys)), None) == key_id:
+    if len(ids) > 1 and next(iter(keys.last_uses(target.services, source, source_keys)), None) == key_id:
         output.note(f"Key {key_id} verified the latest event, so the sender may still use it.", "yellow")
         output.confirm("Retire it?", yes or force)
     keys.retire(target.services, source, key_id, even_the_last=force)
@@ -216,5 +226,6 @@ def remove(target: Target, as_json: bool, name: str) -> None:
     """Remove a secret."""
     options.begin_change(target)
     keys.remove_handler_secret(target.services, name)
-    output.result(as_json, {"name": keys.handler_secret_name(name)}, f"Removed {name}. {_TAKES_EFFECT}")
-    audit.record(target, "handler-secret remove", 1, name=keys.handler_secret_name(name))
+    stored_name = keys.handler_secret_name(name)
+    output.result(as_json, {"name": stored_name}, f"Removed {name}. {_TAKES_EFFECT}")
+    audit.record(target, "handler-secret remove", 1, name=stored_name)

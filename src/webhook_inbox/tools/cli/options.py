@@ -1,4 +1,4 @@
-"""The options that commands share."""
+"""Defines the options that several commands share, and turns their values into a target or a selection."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -22,10 +22,11 @@ if TYPE_CHECKING:
 
 Command = Callable[..., None]
 
-# Selected events are held in memory.
+# The type of --limit. It has an upper bound because a command holds the selected events in memory.
 COUNT = click.IntRange(1, 1_000_000)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print each result as a line of JSON.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would change, and stop.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 environment_option = click.option(
     "--config-env",
@@ -44,12 +45,20 @@ def _refuse_secret(context: click.Context, parameter: click.Parameter, values: t
         )
 
 
-# Without it, click's own error would print the secret.
+# A secret given as an argument shows in `ps` and the shell's history, so commands refuse one. This hidden argument
+# catches it first, because click's own error for an extra argument would print the secret.
 no_secret_argument = click.argument("rest", nargs=-1, metavar="", callback=_refuse_secret, expose_value=False)
 
 
 def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
+    """Combine several of click's decorators into one, which keeps their order in --help."""
+
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
 
 
 account_options = together(
@@ -66,13 +75,14 @@ _target_options = together(
 
 
 def on_stack(command: Command) -> Command:
-    """Give the command its `target` and `as_json`, and put any error from AWS into words."""
+    """Add the options that choose a stack, pass the command its `target` and `as_json`, and explain AWS's errors."""
 
     @functools.wraps(command)
     def run(
         local: bool, environment: str, stack: str | None, profile: str | None, region: str | None, **others: Any
     ) -> None:
-        from webhook_inbox.tools.admin import target  # Offline commands do not pay for botocore.
+        # These imports are late so that commands which work offline need not load botocore.
+        from webhook_inbox.tools.admin import target
         from webhook_inbox.tools.local import discovery
 
         if stack is not None and not stack.strip():  # An unset shell variable must not select the default stack.
@@ -81,9 +91,10 @@ def on_stack(command: Command) -> Command:
             raise click.UsageError("--local reaches no AWS account, so leave out --stack, --profile and --region.")
         with aws_errors_in_words():
             project = Project.find()
-            found = (
-                discovery.target(project) if local else target.deployed(project, environment, profile, region, stack)
-            )
+            if local:
+                found = discovery.target(project)
+            else:
+                found = target.deployed(project, environment, profile, region, stack)
             command(found, **others)
 
     return _target_options(run)
@@ -91,6 +102,7 @@ def on_stack(command: Command) -> Command:
 
 @contextmanager
 def aws_errors_in_words() -> Iterator[None]:
+    """Turn an error from AWS into an InboxError that names the cause and the fix."""
     from webhook_inbox.aws.clients import AWS_ERRORS
     from webhook_inbox.tools.admin.aws_errors import explain
 
@@ -101,13 +113,13 @@ def aws_errors_in_words() -> Iterator[None]:
 
 
 def begin_change(target: "Target") -> None:
-    """Every command that changes something calls this first."""
+    """Print which stack is about to change, and refuse if it runs a newer library. Call this before any change."""
     output.note(target.description, "bold")
     target.check_changeable()
 
 
 def moment(text: str) -> float | datetime:
-    """Seconds ago, or a time. One with no offset is in UTC, as are those that commands print."""
+    """Parse a duration into seconds ago, or an ISO time into a datetime. A time with no offset is in UTC."""
     try:
         time = datetime.fromisoformat(text.strip())
         return time if time.tzinfo else time.replace(tzinfo=UTC)
@@ -150,14 +162,15 @@ window_options = together(
 
 
 def selection_of(target: "Target", filters: dict[str, Any]) -> "Selection":
+    """Check the values of `filter_options` and `window_options`, and return the selection that they describe."""
     from webhook_inbox.tools.admin.events import Selection
 
     now = target.services.clock()
-    times: dict[str, Any] = {
-        name: max(1, value.timestamp() if isinstance(value, datetime) else now - value)
-        for name in ("since", "until")
-        if (value := filters.get(name)) is not None
-    }
+    times: dict[str, Any] = {}
+    for name in ("since", "until"):
+        if (value := filters.get(name)) is not None:
+            unix_time = value.timestamp() if isinstance(value, datetime) else now - value
+            times[name] = max(1, unix_time)  # A time of 0 would be read as no limit.
     if len(times) == 2 and times["since"] > times["until"]:
         raise click.UsageError("--since is later than --until. Swap them.")
     if any(isinstance(value, str) and not value.strip() for value in filters.values()):
@@ -166,15 +179,17 @@ def selection_of(target: "Target", filters: dict[str, Any]) -> "Selection":
 
 
 def offline_config(project: Project, environment: str) -> Config:
-    """With no stack to look up, a mistyped environment would otherwise pass as the default one."""
+    """Load an environment's settings for a command that looks up no stack."""
     if environment != DEFAULT_ENVIRONMENT:
-        project.sam(environment)
+        project.sam(environment)  # This raises for a mistyped name, which would otherwise get the default settings.
     return project.config(environment)
 
 
 def handler_variables(target: "Target") -> "Variables":
-    """For loading the handlers offline. A stack named by --stack may have an environment that the project lacks."""
+    """Return the environment variables with which the handlers are loaded on this machine."""
     from webhook_inbox.tools.local.offline_variables import offline_variables
 
-    project, environment = target.project, target.services.stack.environment
-    return offline_variables(project, environment if environment in project.stack_names() else DEFAULT_ENVIRONMENT)
+    environment = target.services.stack.environment
+    if environment not in target.project.stack_names():  # --stack can name a stack that samconfig.toml does not list.
+        environment = DEFAULT_ENVIRONMENT
+    return offline_variables(target.project, environment)

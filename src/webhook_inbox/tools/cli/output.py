@@ -1,6 +1,6 @@
-"""Everything that a command prints or asks. Results go to standard output, and the rest to standard error.
+"""Prints and asks for every command. Results go to standard output, and the rest goes to standard error.
 
-All text passes through `safe` and none is read as markup, since a sender chooses ids, types and payloads.
+A sender chooses ids, types and payloads, so all text passes through `safe` and none is read as markup.
 """
 
 import json
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from rich.text import Text
 
 Cell = str | tuple[str, str]
-"""Text, or text and its style."""
+"""A cell is plain text, or a pair of text and the name of a Rich style."""
 
 STATUS_STYLES = {
     "done": "green",
@@ -34,7 +34,7 @@ STATUS_STYLES = {
 
 
 def safe(text: str, keep: str = "") -> str:
-    """Spell out what a terminal would obey or hide: escapes, line ends, and direction and width controls."""
+    """Escape the characters that a terminal would obey or hide, such as ESC and line ends, except those in `keep`."""
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() or each in keep else ascii(each)[1:-1] for each in text)
@@ -58,7 +58,7 @@ def can_ask() -> bool:
 
 
 def say(*cells: Cell, err: bool = False) -> None:
-    """One line, of cells joined by spaces."""
+    """Print the cells on one line, with spaces between them."""
     if on_terminal(err=err):
         _console(err).print(*map(_styled, cells), soft_wrap=True)
     else:
@@ -66,20 +66,22 @@ def say(*cells: Cell, err: bool = False) -> None:
 
 
 def note(text: str, style: str = "dim") -> None:
+    """Print a remark on standard error."""
     say((text, style), err=True)
 
 
 def block(text: str, *, err: bool = False) -> None:
-    """Text of many lines."""
+    """Print text of several lines, keeping its line ends and tabs."""
     click.echo(safe(text.replace("\r\n", "\n"), keep="\n\t").rstrip("\n"), err=err)
 
 
 def emit(value: object) -> None:
-    """A line of JSON, in ASCII, which no terminal obeys."""
+    """Print a value as one line of JSON. The JSON is printable ASCII, so it cannot control a terminal."""
     click.echo(json.dumps(value))
 
 
 def result(as_json: bool, value: object, text: str) -> None:
+    """Print a command's result: `value` if --json was given, and otherwise `text`."""
     if as_json:
         emit(value)
     else:
@@ -87,13 +89,18 @@ def result(as_json: bool, value: object, text: str) -> None:
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[Cell]], *, err: bool = False) -> None:
-    """In a pipe: tab-separated, with no heading. No cell is cut or folded, since ids are there to be copied."""
+    """Print aligned columns on a terminal, or tab-separated rows without headings in a pipe.
+
+    No cell is cut or wrapped, because people copy ids from the table.
+    """
     if not on_terminal(err=err) or not rows:
         for row in rows:
             click.echo("\t".join(map(_plain, row)), err=err)
         return
-    heading: list[Sequence[Cell]] = [[(text, "bold") for text in headings]] if headings else []
-    grid, console = [list(map(_styled, row)) for row in (*heading, *rows)], _console(err)
+    grid = [list(map(_styled, row)) for row in rows]
+    if headings:
+        grid.insert(0, [_styled((text, "bold")) for text in headings])
+    console = _console(err)
     widths = [max(cell.cell_len for cell in column) for column in zip(*grid, strict=True)]
     for cells in grid:
         for cell, width in zip(cells[:-1], widths, strict=False):
@@ -102,7 +109,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[Cell]], *, err: bool 
 
 
 def confirm(question: str, yes: bool) -> None:
-    """Returns only if the answer is yes."""
+    """Ask a question unless --yes was given, and raise an error unless the answer is yes."""
     if yes:
         return
     if not can_ask():
@@ -112,6 +119,7 @@ def confirm(question: str, yes: bool) -> None:
 
 
 def ask_secret(label: str) -> str:
+    """Read a secret from a hidden prompt, or from standard input if that is not a terminal."""
     if can_ask():
         return str(click.prompt(label, default="", show_default=False, hide_input=True, err=True))
     try:
@@ -126,7 +134,7 @@ def ask_secret(label: str) -> str:
 
 @contextmanager
 def progress(label: str, total: int | None = None) -> Iterator[Callable[[], None]]:
-    """Yields a function to call after each item. Only a terminal shows the bar."""
+    """Show a progress bar on a terminal, and yield the function that advances it by one item."""
     if not on_terminal(err=True):
         yield lambda: None
         return
@@ -139,7 +147,7 @@ def progress(label: str, total: int | None = None) -> Iterator[Callable[[], None
 
 
 def _console(err: bool) -> "Console":
-    from rich.console import Console  # A pipe does not pay for this import.
+    from rich.console import Console  # Rich is slow to import, and output to a pipe does not need it.
 
     return Console(stderr=err, markup=False, highlight=False, emoji=False)
 

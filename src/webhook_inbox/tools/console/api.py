@@ -1,4 +1,7 @@
-"""What the page can ask for. Each call takes the target and the page's values, and gives a value for JSON or bytes."""
+"""Lists the calls that the page can make.
+
+Each call takes the target and the page's values. It returns bytes, or a value that is sent as JSON.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -43,8 +46,8 @@ class Api:
             "POST /api/quarantine/clear": refused.clear,
             "POST /api/catch-up": catch_ups.start,
         }
-        self.own: dict[str, Callable[[], object]] = {
+        self.without_target: dict[str, Callable[[], object]] = {
             "GET /api/bulk": self.bulk.progress,
             "POST /api/bulk/stop": self.bulk.stop,
         }
-        """These work even while the target cannot be reached."""
+        """These calls take no arguments, so they work even while the target cannot be reached."""

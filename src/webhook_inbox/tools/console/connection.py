@@ -1,4 +1,4 @@
-"""Keeps the console's target current. A command finds its target once, but a console stays open for days."""
+"""Keeps the console's target and the project's handlers current, because a console may stay open for days."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -14,31 +14,39 @@ from webhook_inbox.tools.admin import aws_errors
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.units import MINUTE
 
-# A deploy may bring a newer library or another table, and nothing on this machine shows it.
+# The target is looked up again this often. A deploy may change its library or table, and no local file shows that.
 _TRUSTED_FOR = 5 * MINUTE
 _TARGET_SETTINGS = ("inbox.toml", "samconfig.toml")
 _HANDLER_SETTINGS = ("inbox.toml", "template.yaml", ".env")
 
 
 class Connection:
+    """Holds the target, and looks it up again whenever it may have changed."""
+
     def __init__(self, target: Target, find: Callable[[], Target], address: Callable[[], object] = tuple) -> None:
-        """`find` reads the project and the credentials again. `address` is cheap, and changes if the target moves."""
-        self._target, self._find, self._address = target, find, address
+        """`find` looks the target up, and is slow. `address` is quick, and its result changes if the target moves."""
+        self._target = target
+        self._find = find
+        self._address = address
         self._lock = threading.Lock()
         self._found_with: object = self._circumstances()
         self._found_at = target.services.clock()
 
     def target(self) -> Target:
-        """Raises what finding it raises, such as that inbox.toml is wrong or that `inbox dev` has stopped."""
+        """Return the current target. This raises if a new lookup fails, as when `inbox dev` has stopped."""
         with self._lock:
-            circumstances, now = self._circumstances(), self._target.services.clock()
+            circumstances = self._circumstances()
+            now = self._target.services.clock()
             if circumstances != self._found_with or now - self._found_at > _TRUSTED_FOR:
-                self._target = self._in_the_same_account(self._find())
-                self._found_with, self._found_at = circumstances, now
+                found = self._find()
+                _check_same_account(self._target, found)
+                self._target = found
+                self._found_with = circumstances
+                self._found_at = now
             return self._target
 
     def explain(self, error: Exception) -> str:
-        """An error from AWS, in words. The next call finds the target again, and so picks up a new sign-in."""
+        """Explain an error from AWS, and make the next call look the target up again, to pick up a new sign-in."""
         self._found_with = None
         if self._target.is_local and isinstance(error, ConnectionError | HTTPClientError):
             return "`inbox dev` does not answer. Look at its terminal, or start it again."
@@ -47,39 +55,44 @@ class Connection:
     def _circumstances(self) -> object:
         return self._address(), _last_saves(self._target.project.root / name for name in _TARGET_SETTINGS)
 
-    def _in_the_same_account(self, found: Target) -> Target:
-        before, now = (each.described and each.described.account for each in (self._target, found))
-        if now != before:
-            raise InboxError(
-                f"Your credentials now lead to account {now}, and this console is for {before}. "
-                "Sign in to that one, or run `inbox console` again."
-            )
-        return found
+
+def _check_same_account(before: Target, now: Target) -> None:
+    if before.described and now.described and now.described.account != before.described.account:
+        raise InboxError(
+            f"Your credentials now lead to account {now.described.account}, and this console is for "
+            f"{before.described.account}. Sign in to that one, or run `inbox console` again."
+        )
 
 
 class Routes:
+    """Holds the project's routes. Loading them starts a process, so it is repeated only after a file is saved."""
+
     def __init__(self, load: Callable[[Target], App]) -> None:
-        self._load, self._lock = load, threading.Lock()
+        self._load = load
+        self._lock = threading.Lock()
         self._saves: object = None
         self._loaded: App | str = App()
 
     def of(self, target: Target) -> App:
-        """Raises ConfigError if the handlers do not load."""
+        """Return the routes, or raise ConfigError if the handlers do not load."""
         loaded = self._current(target)
         if isinstance(loaded, str):
             raise ConfigError(loaded)
         return loaded
 
     def problem(self, target: Target) -> Problem | None:
-        """Only `inbox dev` runs the files on this machine. A stack runs what was built."""
-        loaded = self._current(target) if target.is_local else None
+        """Return a problem if `inbox dev` cannot load the handlers. A deployed stack does not run the local files."""
+        if not target.is_local:
+            return None
+        loaded = self._current(target)
         if not isinstance(loaded, str):
             return None
         return Problem("stuck", None, "No event can run until the handlers are fixed and saved.", loaded)
 
     def _current(self, target: Target) -> App | str:
+        """Return the routes, or the message of the error that stops them from loading."""
         files = [target.project.root / name for name in _HANDLER_SETTINGS]
-        with suppress(ConfigError):  # Loading reports it.
+        with suppress(ConfigError):  # Loading the handlers raises the same error below.
             files += target.project.source_files()
         with self._lock:
             if (saves := _last_saves(files)) != self._saves:
@@ -92,8 +105,9 @@ class Routes:
 
 
 def _last_saves(files: Iterable[Path]) -> dict[Path, int]:
+    """Return when each file was last modified, leaving out those that do not exist."""
     saves = {}
     for file in files:
-        with suppress(OSError):  # It is optional, or an editor is between removing it and writing it.
+        with suppress(OSError):  # The file is optional, or an editor has removed it in order to write it again.
             saves[file] = file.stat().st_mtime_ns
     return saves

@@ -1,4 +1,4 @@
-"""The values that the page sends, checked."""
+"""Declares the values that the page sends with its calls, and checks them."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal, TypeVar
@@ -16,7 +16,7 @@ Span = Literal["1h", "24h", "7d"]
 Moment = Annotated[datetime, Meta(tz=True)]
 T = TypeVar("T")
 
-# The list is read again at every poll. `inbox list` has no such limit.
+# The page lists at most this many events, because it reads them all again at every poll.
 LONGEST_LIST = 500
 
 
@@ -31,8 +31,9 @@ class Filters(Struct, kw_only=True):
     until: Moment | None = None
 
     def selection(self, now: float) -> Selection:
-        since, until = (max(1.0, moment.timestamp()) if moment else None for moment in (self.since, self.until))
-        since = now - seconds(self.within) if self.within else since
+        since, until = _unix_time(self.since), _unix_time(self.until)
+        if self.within:
+            since = now - seconds(self.within)
         if since and until and since > until:
             raise ConfigError("The range of dates ends before it starts. Swap the two.")
         return Selection(
@@ -44,6 +45,12 @@ class Filters(Struct, kw_only=True):
             since=since,
             until=until,
         )
+
+
+def _unix_time(moment: datetime | None) -> float | None:
+    if moment is None:
+        return None
+    return max(1.0, moment.timestamp())  # A time of 0 would be read as no limit.
 
 
 class Page(Struct):
@@ -59,5 +66,5 @@ class Named(OfSource):
 
 
 def read(query: Query, shape: type[T]) -> T:
-    """An empty field of a form means no value."""
+    """Convert the page's values into `shape`, treating an empty field of a form as absent."""
     return msgspec.convert({name: value for name, value in query.items() if value != ""}, shape, strict=False)

@@ -19,7 +19,8 @@ from webhook_inbox.tools.console.api import Api
 from webhook_inbox.tools.console.connection import Connection
 from webhook_inbox.tools.console.queries import Query
 
-# Any other name is a site that has pointed its own DNS at this machine. A tunnel may change the port.
+# A request for any other host comes from a site that has pointed its own DNS at this machine, and is refused.
+# The port is not checked, because a tunnel may change it.
 _OWN_HOSTS = ("127.0.0.1", "localhost")
 _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {
@@ -38,16 +39,17 @@ _HEADERS = {
 
 
 class Server:
-    """It serves from the moment that it is made."""
+    """The console's HTTP server, which starts listening as soon as it is constructed."""
 
     def __init__(self, connection: Connection, api: Api, port: int) -> None:
-        self._connection, self._api = connection, api
+        self._connection = connection
+        self._api = api
         self._files = {f"/{file.name}": file for file in (files(__package__) / "static").iterdir()}
         self._token = secrets.token_urlsafe(32)
         self._stopped = threading.Event()
         self._http = http_server.serve(self._application, port)
         self.url = f"http://127.0.0.1:{self._http.port}/#{self._token}"
-        """The token is in the fragment, which a browser puts in no request."""
+        """The link to open. The token is in the fragment, because a browser never sends that part in a request."""
 
     def serve_forever(self) -> None:
         """Block until `shutdown` or an interrupt."""
@@ -68,7 +70,7 @@ class Server:
             return _error(403, "The console answers only at 127.0.0.1.")
         if file := self._files.get("/index.html" if request.path == "/" else request.path):
             return Response(file.read_bytes(), mimetype=_MEDIA_TYPES.get(file.name.rpartition(".")[2]))
-        # A header and not a cookie: a browser sends cookies to every port of a host, and for every site.
+        # The token comes in a header. A browser would send a cookie to every port of this host, on behalf of any site.
         given = request.headers.get("Authorization", "")
         if not hmac.compare_digest(given.encode(), f"Bearer {self._token}".encode()):
             return _error(401, "Open the whole link that `inbox console` printed. Each run makes a new one.")
@@ -76,7 +78,7 @@ class Server:
 
     def _answer(self, request: Request) -> Response:
         name = f"{request.method} {request.path}"
-        if name not in self._api.reads | self._api.changes | self._api.own:
+        if name not in self._api.reads | self._api.changes | self._api.without_target:
             return _error(404, "The console has no such call.")
         try:
             result = self._call(name, request.args.to_dict() | msgspec.json.decode(request.data or b"{}", type=Query))
@@ -91,8 +93,8 @@ class Server:
         return _json(200, result)
 
     def _call(self, name: str, query: Query) -> object:
-        if name in self._api.own:
-            return self._api.own[name]()
+        if name in self._api.without_target:
+            return self._api.without_target[name]()
         target = self._connection.target()
         if name in self._api.reads:
             return self._api.reads[name](target, query)

@@ -1,4 +1,4 @@
-// What the page shows is in its address, so that reload, Back and a copied link all work.
+// Keeps the page's view and filters in its URL, so that reload, Back and a copied link all work.
 // The search text often names a person, so it stays in the tab's state, out of the browser's history.
 
 const FILTERS = ["source", "status", "handler", "type", "text", "within", "since", "until"];
@@ -13,7 +13,7 @@ export const filters = () => Object.fromEntries(given(FILTERS.map((name) => [nam
 
 export const view = () => (["quarantine", "audit"].includes(address().view) ? address().view : "events");
 
-// A source's name has no slash, and an id may have some.
+// Returns the event that the URL names as SOURCE/ID. The first slash divides them, because only an id may contain one.
 export function openEvent() {
   const [, source, id] = address().event?.match(/^([^/]+)\/(.+)$/s) ?? [];
   return source && view() === "events" ? { source, id } : null;
@@ -21,7 +21,7 @@ export function openEvent() {
 
 export const nameOf = ({ source, id }) => `${source}/${id}`;
 
-// An empty value takes its name out. `replace` adds no step for Back.
+// Changes parameters of the URL, and removes those whose value is empty. With `replace`, the history gets no new entry.
 export function go(changes, { replace = false } = {}) {
   const { text, ...shown } = { ...address(), ...changes };
   const query = new URLSearchParams(given(Object.entries(shown)));

@@ -2,8 +2,8 @@
 
 import { h } from "./dom.js";
 
-// The token leaves the address at once, so no link that is copied holds it. The browser keeps it for this port alone,
-// which lets a new tab work, and it is worthless once the console stops.
+// The token is removed from the URL at once, so that a copied link never holds it. It is kept in localStorage so that a
+// new tab works. Only pages on this port can read it there, and it is worthless once the console stops.
 let offered = location.hash.slice(1);
 history.replaceState(history.state, "", location.pathname + location.search);
 addEventListener("hashchange", () => location.reload());

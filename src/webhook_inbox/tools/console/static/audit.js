@@ -1,4 +1,4 @@
-// The audit trail: who changed what.
+// Shows the audit trail, which says who changed what.
 
 import { view, watch } from "./address.js";
 import { byId, h, moment, plural, prose, show } from "./dom.js";
@@ -17,7 +17,7 @@ const refresh = poll("audit", {
 
 watch(view, refresh);
 
-// What each command counts. The others change one thing.
+// The noun for each command's count. A command that is not listed changes one thing, so it shows no count.
 const COUNTED = { replay: "event", discard: "event", ingest: "event", "catch-up": "event", erase: "event", import: "id", "quarantine retry": "request", "quarantine clear": "request" };
 
 function entry({ at, actor, via, command, count, source, name }) {

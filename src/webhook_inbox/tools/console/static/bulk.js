@@ -1,4 +1,4 @@
-// Replay and discard of all that the filters select: a count, a confirmation, and then the progress.
+// Replays or discards all the events that the filters select. It counts them, asks, and then shows the progress.
 
 import { filters } from "./address.js";
 import { post } from "./api.js";

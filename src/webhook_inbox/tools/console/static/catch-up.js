@@ -47,7 +47,7 @@ const findings = ({ listed, missing, problems, period, left_out: leftOut }) => [
 const activity = ({ is_started: isStarted, delay, listed }) =>
   delay || (isStarted ? `Listed ${plural(listed, "event")} so far.` : "Waiting for the processor. It goes on if you close this.");
 
-// Gives the run once it is over, or null if it failed or the reader has closed the dialog.
+// Starts a catch-up and shows its progress. Returns the finished run, or null if it failed or the dialog was closed.
 async function follow(title, wanted) {
   const line = h("p.muted", { role: "status" }, "Starting.");
   const form = present(title, line, dismiss("Close"));

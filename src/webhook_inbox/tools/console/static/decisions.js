@@ -1,4 +1,4 @@
-// Replay and discard of one event, or of one handler's job, each after a confirmation.
+// Replays or discards one event, or one handler's job, after asking the reader to confirm.
 
 import { post } from "./api.js";
 import { ask, warning } from "./dialog.js";

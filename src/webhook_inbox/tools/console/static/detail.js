@@ -1,4 +1,4 @@
-// One event: its facts, jobs, attempts and steps. The panel fires "shown" each time that the event is read.
+// Shows one event with its jobs, attempts and steps. The panel fires "shown" each time that the event is read.
 
 import { openEvent, watch } from "./address.js";
 import { discard, replay } from "./decisions.js";

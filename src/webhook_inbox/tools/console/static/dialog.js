@@ -1,9 +1,9 @@
-// Asks before a change, and tells how it went.
+// Shows the dialog that asks before a change, and the message that reports the result.
 
 import { byId, h, prose, show } from "./dom.js";
 import { refreshAll } from "./polling.js";
 
-// Long enough to read two lines.
+// A message stays on screen long enough to read two lines.
 const TOAST_SECONDS = 6;
 
 const dialog = byId("confirm");
@@ -21,7 +21,7 @@ export const failure = (text) => h("p.notice", { role: "alert" }, h("span", {}, 
 
 export const dismiss = (word) => h("button", { type: "button", autofocus: "", onclick: () => dialog.close() }, word);
 
-// Returns the form, which `isShown` until the dialog is closed or shows something else.
+// Shows a form in the dialog, and returns it. `isShown(form)` is true until the dialog closes or shows another form.
 export function present(title, body, buttons = dismiss("Close")) {
   const form = h("form", {}, h("h2", { id: "confirm-title" }, title), body, h("footer", {}, buttons));
   dialog.replaceChildren(form);
@@ -32,7 +32,7 @@ export function present(title, body, buttons = dismiss("Close")) {
 
 export const isShown = (form) => form.isConnected && dialog.open;
 
-// Waits for what a question needs, such as a count. It gives null if that fails, or the reader cancels.
+// Shows `activity` while waiting for `promise`, such as a count. Returns its value, or null on failure or Cancel.
 export async function prepare(title, activity, promise) {
   const form = present(title, h("p.muted", {}, activity), dismiss("Cancel"));
   const reply = await promise.catch((error) => error);
@@ -42,7 +42,8 @@ export async function prepare(title, activity, promise) {
   return null;
 }
 
-// `act` is given the form's values, and gives the words for its success. An error stays until it has been read.
+// Asks the reader to confirm, then calls `act` with the form's values and shows the message that it returns.
+// If `act` fails, its error stays in the dialog until the reader closes it.
 export function ask({ title, verb, style = "primary", act }, ...explanation) {
   const form = present(title, explanation, [dismiss("Cancel"), h(`button.${style}`, {}, verb)]);
   form.onsubmit = async (submission) => {

@@ -1,6 +1,6 @@
-// Builds elements and words. A string only ever becomes a text node or an attribute's value.
+// Builds elements and formats text. A string only ever becomes a text node or an attribute's value, and never markup.
 
-// Control characters, and those that hide or reorder the text around them.
+// Matches control characters, and the characters that hide or reorder the text around them.
 const UNSEEN = /(?![\n\t]|\r\n)[\p{Cc}\p{Cf}]/gu;
 const UNITS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
 
@@ -15,7 +15,8 @@ const present = (children) =>
     .filter((child) => child)
     .map((child) => (typeof child === "string" ? child.replace(UNSEEN, escaped) : child));
 
-// h("p.muted", {title: "…", onclick}, "text", child). Attributes and children that are false or null are left out.
+// Builds an element, as in h("p.muted", {title: "…", onclick}, "text", child).
+// Attributes and children that are false or null are left out.
 export function h(selector, attributes, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag);
@@ -43,7 +44,7 @@ export function show(parent, ...children) {
 
 export const badge = (status, text = status) => h("span.badge", { "data-status": status }, text);
 
-// Our own messages put commands in backticks.
+// Turns the backticks in one of the server's messages into <code> elements.
 export const prose = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part));
 
 export const plural = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
@@ -57,7 +58,7 @@ export const ago = (time) => `${span((Date.now() - Date.parse(time)) / 1000)} ag
 
 export const due = (time) => (Date.parse(time) > Date.now() ? `in ${span((Date.parse(time) - Date.now()) / 1000)}` : "due");
 
-// In the reader's time zone, with the day unless it is today.
+// Formats a time in the reader's time zone, and adds the day unless it is today.
 export function clock(time, seconds = "2-digit") {
   const date = new Date(time);
   const day = date.toDateString() === new Date().toDateString() ? {} : { month: "short", day: "numeric" };
@@ -73,5 +74,5 @@ export const pairs = (selector, entries) =>
 
 export const section = (title, ...children) => h("section", { "aria-label": title }, h("h4", {}, title), children);
 
-// A button that keeps the focus when its part of the page is drawn again.
+// Builds a button that keeps the focus when its part of the page is drawn again.
 export const button = (selector, key, onclick, ...children) => h(`button${selector}`, { "data-key": key, onclick }, children);

@@ -1,4 +1,4 @@
-// The form of filters, kept in step with the address.
+// Keeps the form of filters in step with the URL.
 
 import { filterBy, filters, watch } from "./address.js";
 import { byId } from "./dom.js";
@@ -26,13 +26,15 @@ function typed() {
 export function offer(name, values) {
   const offered = [...fields[name].options].map((option) => option.value);
   fields[name].append(...[...new Set(values)].filter((value) => value && !offered.includes(value)).map((value) => new Option(value)));
-  fields.handler.hidden = fields.handler.options.length < 3 && !fields.handler.value; // "Any" and "default" are no choice.
+  // The menu of handlers is hidden while it offers only "Any" and one handler.
+  fields.handler.hidden = fields.handler.options.length < 3 && !fields.handler.value;
 }
 
 function fill() {
   const wanted = filters();
   const isRange = !wanted.within && Boolean(wanted.since || wanted.until || byId("range").contains(document.activeElement));
-  for (const name of ["source", "handler"]) offer(name, [wanted[name]]); // It may have left the project.
+  // The URL may name a source or a handler that the project no longer has, so the menus must offer it too.
+  for (const name of ["source", "handler"]) offer(name, [wanted[name]]);
   for (const name of ["source", "status", "handler", "type", "text", "within"]) fields[name].value = wanted[name] ?? "";
   for (const name of DATES) if (fields[name] !== document.activeElement) fields[name].value = toField(wanted[name]);
   if (isRange) fields.within.value = "range";
@@ -43,7 +45,7 @@ function fill() {
 function apply() {
   const isRange = fields.within.value === "range";
   filterBy(typed());
-  if (isRange) fields.within.value = "range"; // Its dates may be still to come.
+  if (isRange) fields.within.value = "range"; // Keep the range chosen even if no date has been entered yet.
   byId("range").hidden = !isRange;
 }
 

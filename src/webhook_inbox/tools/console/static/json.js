@@ -6,7 +6,7 @@ const TOKEN = /"(?:[^"\\]|\\.)*"?|[{[]\s*[}\]]|[{}[\],:]|[^\s"{}[\],:]+/g;
 // Deeper levels are not indented further, or a payload of brackets would fill the memory with spaces.
 const DEEPEST = 16;
 
-// Escapes such as \u5c71 become letters. A string that was cut short stays as it is.
+// Turns escapes such as \u5c71 in a JSON string into letters. A string that was cut short is returned unchanged.
 function readable(string) {
   try {
     return JSON.stringify(JSON.parse(string));

@@ -1,4 +1,4 @@
-// The list of events, and their count.
+// Shows the list of events, and their count.
 
 import { address, filters, go, nameOf, openEvent, view, watch } from "./address.js";
 import { post } from "./api.js";
@@ -8,12 +8,12 @@ import { firstStep } from "./health.js";
 import { poll } from "./polling.js";
 
 const PAGE = 50;
-// These have no index. A search for a rare one reads far back, so only its results are read again.
+// These statuses have no index, so a search for one may read far back. Polls then reread only the rows found.
 const UNINDEXED = ["done", "unhandled", "discarded", "superseded", "erased"];
 
 let found = null;
 let total = null;
-// The event that the keyboard last reached, which may since have left the list.
+// `place` is the event that the keyboard last reached. That event may since have left the list.
 let place = null;
 
 const limit = () => Number(address().limit) || PAGE;
@@ -90,7 +90,7 @@ function showActivity(activity) {
 
 function showList() {
   place = listed().find(isOpen) ?? place;
-  // One stop for Tab in the whole list; the arrows move within it.
+  // The Tab key stops at only one row of the list, and the arrow keys move between the rows.
   const stop = listed().find(isOpen) ?? listed()[0];
   show(byId("rows"), found?.events.map((each) => row(each, each === stop)));
   show(byId("count"), found && count());
@@ -116,7 +116,7 @@ function row(event, isStop) {
     h("td.when", {}, moment(receivedAt)));
 }
 
-// Back closes the panel, however many events it has shown.
+// Opens an event in the panel. Only the first adds to the history, so that one press of Back closes the panel.
 const open = (event) => go({ event: nameOf(event) }, { replace: Boolean(openEvent()) });
 
 function ending() {
@@ -129,7 +129,7 @@ function ending() {
 
 const linkOf = (event) => event && byId("rows").querySelector(`[data-key="${CSS.escape(event.key)}"]`);
 
-// The row `step` rows on from the focus, or from where the last event was.
+// Finds the row that is `step` rows from the focused one. If no row has the focus, it counts from `place`.
 function neighbour(step) {
   const events = listed();
   const from = events.find((each) => linkOf(each) === document.activeElement) ?? place;
@@ -140,7 +140,7 @@ function neighbour(step) {
   return step < 0 ? (newer ?? older) : (older ?? newer);
 }
 
-// Moves the focus by `step` rows. An open event follows it.
+// Moves the focus by `step` rows. If the panel is open, it then shows the newly focused event.
 export function move(step) {
   const next = neighbour(step);
   if (!next) return;

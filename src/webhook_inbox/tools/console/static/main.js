@@ -19,7 +19,7 @@ const KEYS = {
   d: () => byId("discard")?.click(),
   Escape: close,
 };
-// Elsewhere the arrows scroll.
+// The arrow keys move between events only while the focus is in the list. Elsewhere they scroll the page.
 const KEYS_IN_LIST = { ...KEYS, ArrowDown: KEYS.j, ArrowUp: KEYS.k };
 
 addEventListener("keydown", (press) => {

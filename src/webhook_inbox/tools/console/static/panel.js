@@ -5,7 +5,7 @@ import { go, openEvent, watch } from "./address.js";
 import { byId } from "./dom.js";
 
 const panel = byId("detail");
-const narrow = matchMedia("(width < 960px)"); // As in the style sheets.
+const narrow = matchMedia("(width < 960px)"); // This width must match the one in the style sheets.
 
 export const close = () => go({ event: null });
 

@@ -1,4 +1,4 @@
-// Pause and resume, of a source or of one of its handlers.
+// Pauses and resumes a source, or one of its handlers.
 
 import { get, post } from "./api.js";
 import { ask, prepare } from "./dialog.js";

@@ -1,4 +1,4 @@
-// An event's payload, as its handler reads it or as it was sent, and its files.
+// Shows an event's files and its payload, either as the handler reads it or as it was sent.
 
 import { download } from "./api.js";
 import { toast } from "./dialog.js";

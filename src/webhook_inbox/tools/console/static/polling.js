@@ -3,9 +3,9 @@
 import { get } from "./api.js";
 import { byId, h, prose, show } from "./dom.js";
 
-// A call that was slow is made less often: the server rests this many times as long as it worked.
+// After a call, the page waits this many times as long as the call took, so that slow calls are made less often.
 const REST = 10;
-// One slow call must not leave an old answer on show for long.
+// The wait after a slow call has a limit, so that it does not leave an old answer on screen for long.
 const LONGEST_REST_SECONDS = 60;
 // A call that failed is tried again this soon, so the page recovers by itself.
 const RETRY_SECONDS = 5;
@@ -22,7 +22,8 @@ function report(name, message) {
 export const refreshAll = () => refreshers.forEach((refresh) => refresh());
 
 // Polls while the tab is in view, and returns a function that refreshes now.
-// `query` may give null for nothing to show, and `every` null for no repeat. A `quiet` poll shows its own errors.
+// If `query` returns null, no call is made. If `every` returns null, the call is not repeated.
+// A `quiet` poll's errors stay out of the page's banner, because its caller shows them.
 export function poll(name, { query = () => ({}), call = get, every, render, failed = () => {}, quiet = false }) {
   let latest = 0;
   let timer;

@@ -1,4 +1,4 @@
-// The requests that were refused and kept, and why. They can be verified again, or deleted.
+// Lists the requests in quarantine and why each was refused. The reader can verify them again, or delete them.
 
 import { view, watch } from "./address.js";
 import { post } from "./api.js";

@@ -1,4 +1,4 @@
-// The tabs that choose between the events, the quarantine and the audit trail.
+// Shows the tabs that choose between the events, the quarantine and the audit trail.
 
 import { filterBy, go, view, watch } from "./address.js";
 import { byId } from "./dom.js";
@@ -12,7 +12,7 @@ watch(view, () => {
   for (const part of document.querySelectorAll("[data-view]")) part.hidden = part.dataset.view !== view();
 });
 
-// The work may be below the fold, so the page and the focus go to it.
+// Scrolls to the lists and moves the focus there, because they may be below the visible part of the page.
 function reveal() {
   byId("work").focus({ preventScroll: true });
   byId("work").scrollIntoView();
