@@ -113,4 +113,4 @@ def test_with_the_table_down_the_reply_is_the_same_and_the_count_follows(inbox):
 def test_the_receiver_starts_without_the_code_for_refusals():
     code = "import sys, webhook_inbox.receiver.handler; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not [name for name in loaded if name.endswith((".recorder", ".counters", ".quarantine"))]
+    assert not [name for name in loaded if name.endswith((".recorder", ".counters", "quarantine.store"))]

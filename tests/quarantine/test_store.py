@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from tests.support import SHOP, failing, signed
 from webhook_inbox.quarantine import counters
-from webhook_inbox.quarantine.readmit import Release, keys_for
+from webhook_inbox.quarantine.readmit import Readmission, keys_for
 from webhook_inbox.quarantine.store import Quarantine, _needs, delivery_of, request_of
 from webhook_inbox.senders import Delivery, Key
 from webhook_inbox.senders.types import LEARNED
@@ -34,7 +34,7 @@ def quarantine(inbox):
 
 @pytest.fixture
 def release(inbox):
-    return Release(inbox.engine.operator, inbox.engine.config.source("shop"), [Key("k1", "right")], lambda url: b"")
+    return Readmission(inbox.engine.operator, inbox.engine.config.source("shop"), [Key("k1", "right")], lambda url: b"")
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,7 @@ from webhook_inbox.api.app import type_matches
 from webhook_inbox.api.listed import Listed
 from webhook_inbox.api.retry import RetryLater
 from webhook_inbox.catch_up import listed_events
-from webhook_inbox.catch_up.client import Stub
-from webhook_inbox.catch_up.sender_api import Rejected
+from webhook_inbox.catch_up.client import Rejected, Stub
 from webhook_inbox.catch_up.state import MOST_IDS, Finding
 from webhook_inbox.config import Source
 from webhook_inbox.model.control import CatchUpCause

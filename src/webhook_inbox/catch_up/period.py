@@ -5,8 +5,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from webhook_inbox.catch_up.state import IDS_CHANGED, CatchUpState, Finding, Scan
+from webhook_inbox.catch_up.state import IDS_CHANGED, CatchUpState, Finding, IdForm, IdForms, Scan
+from webhook_inbox.config import Source
+from webhook_inbox.model.item import digest
 from webhook_inbox.model.retention import REMEMBERED_FOR
+from webhook_inbox.runtime.services import Services
+from webhook_inbox.senders import Sender
+from webhook_inbox.senders.declare.templates import each
 from webhook_inbox.units import HOUR, MINUTE, iso, span
 
 # Each scan reads this much again. GitHub and GoCardless say that a row may be listed late, and name no limit.
@@ -27,12 +32,12 @@ class Limit(NamedTuple):
     gap_detail: str
 
 
-def of_memory(now: float, ids_changed_at: float) -> Limit:
+def of_memory(now: float, ids_changed: float) -> Limit:
     """The inbox cannot tell whether an event from before this limit has run."""
     forgotten = now - REMEMBERED_FOR + _EXPIRY_MARGIN
-    if ids_changed_at > forgotten:
+    if ids_changed > forgotten:
         reason = "Their ids had another form, so each would look missing and run again."
-        return Limit(ids_changed_at, reason, f"{iso(ids_changed_at)}, {IDS_CHANGED}")
+        return Limit(ids_changed, reason, f"{iso(ids_changed)}, {IDS_CHANGED}")
     return Limit(forgotten, "The inbox no longer remembers which of them have run.", iso(forgotten))
 
 
@@ -69,3 +74,40 @@ def _read_again_from(state: CatchUpState, unchecked: float) -> float:
     """It stops where the subscriptions changed, since earlier events of a new type were not meant for the inbox."""
     again = max(unchecked - READ_AGAIN, state.subscribed_since)
     return min(unchecked, again, state.unfetched_since or math.inf)
+
+
+# A deploy replaces the functions one by one, so the receiver may give the old ids for this much longer.
+_DEPLOY_TAKES = 5 * MINUTE
+# 0.2.0 kept no record of its ids. These built-in senders can have catch-up, and their ids or types have changed since.
+_CHANGED_SINCE_0_2 = ("fastspring", "recurly")
+
+
+def note_id_forms(services: Services) -> None:
+    """The watchdog notes every source's ids, since catch-up may be switched on only after they have changed."""
+    stored = services.table.load(IdForms())
+    forms = {name: _form(services, source, stored) for name, source in services.config.sources.items()}
+    if (sources := stored.sources | forms) != stored.sources:
+        services.table.put(replace(stored, sources=sources))
+
+
+def ids_changed_at(services: Services, source: Source) -> float:
+    """The time from which the source's events have the ids that they would get today. Zero if they always had."""
+    return _form(services, source, services.table.load(IdForms())).since
+
+
+def _form(services: Services, source: Source, stored: IdForms) -> IdForm:
+    current, noted = _digest(source.sender), stored.sources.get(source.name)
+    if noted and noted.digest == current:
+        return noted
+    if noted or (source.sender.name in _CHANGED_SINCE_0_2 and services.indexes().last_event_at(source.name)):
+        return IdForm(current, int(services.clock() + _DEPLOY_TAKES))
+    return IdForm(current)
+
+
+def _digest(sender: Sender) -> str:
+    """A known id with another type, or another time where times are compared, is stored as another event."""
+    forms = set()
+    for scheme in sender.schemes:
+        time = scheme.occurred_at if scheme.reused_id == "add-time" else ()
+        forms.add(repr([scheme.deduplicate, *map(each, (scheme.id, scheme.batch, scheme.type, time))]))
+    return digest(*sorted(forms))

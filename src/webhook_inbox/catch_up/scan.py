@@ -1,23 +1,77 @@
 """One run of catch-up for a source: check the webhook, read the period's pages, and record how far it got."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote, urlsplit
 
+import msgspec
 from msgspec.structs import replace
 
-from webhook_inbox.api.retry import RetryLater
-from webhook_inbox.catch_up import id_changes, listed_events, ownership, period
+from webhook_inbox import payload
+from webhook_inbox.api import handler_secrets
+from webhook_inbox.api.app import App
+from webhook_inbox.api.event import Event
+from webhook_inbox.api.retry import PermanentError, Retry, RetryLater
+from webhook_inbox.catch_up import listed_events, period, schedule
 from webhook_inbox.catch_up import state as rules
-from webhook_inbox.catch_up.client import Client, Endpoint, Page
+from webhook_inbox.catch_up.client import Client, Endpoint, Page, Rejected
 from webhook_inbox.catch_up.intake import Intake, OutOfTime, Tally
-from webhook_inbox.catch_up.sender_api import Rejected
 from webhook_inbox.catch_up.state import CatchUpState, Elsewhere, Finding, Scan
-from webhook_inbox.config import CatchUp, Source
+from webhook_inbox.catch_up.vendors import client_for
+from webhook_inbox.config import CANARY, THIS_MACHINE, CatchUp, Source
+from webhook_inbox.errors import ConfigError
+from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.item import digest
+from webhook_inbox.model.origin import origin_of
+from webhook_inbox.runtime.indexes import TimelineEntry
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.runtime.stack import Stack
 from webhook_inbox.units import MINUTE
+
+# A run holds one of the queue's few workers, so after this long it saves its place and lets other jobs in.
+_TURN = 20
+# Leaves time for the last page, which may be a slow call to a listing of the user's own.
+_TIMEOUT = 4 * MINUTE
+# They span about a minute, for which an operator can wait. After them, the next scheduled run tries again.
+_RETRY = Retry(attempts=5)
+
+
+def internal_app(services: Services, users: App) -> App:
+    """An app of its own, so that the user's `around` functions never see an internal event."""
+    app = App()
+
+    @app.on(CANARY, retry=_RETRY, timeout=_TIMEOUT)
+    def catch_up(event: Event[Any]) -> None:
+        request = msgspec.json.decode(event.body, type=schedule.Request)
+        try:
+            _run_request(services, users, request)
+        except RetryLater:
+            raise
+        except Exception as error:
+            services.telemetry.log("catch-up failed", None, error, source=request.source)
+            raise
+
+    return app
+
+
+def _run_request(services: Services, users: App, request: schedule.Request) -> None:
+    if not request.base_url:  # 0.2.0 scheduled it during a deploy. The next run covers its period.
+        return
+    try:
+        source = services.config.source(request.source)
+        settings = schedule.settings_of(services, source)
+        client = client_for(source, settings, users.listings.get(source.name), services.clock)
+    except ConfigError as error:
+        raise PermanentError(str(error)) from None
+    if request.name:  # An operator who has replaced the API key runs catch-up to check it.
+        handler_secrets.refresh()
+    deadline = services.clock() + _TURN
+    stack = replace(services.stack, base_url=request.base_url, api=request.api)
+    since, dry_run = request.since, request.dry_run
+    catch_up(services, source, settings, client, since, dry_run, deadline=deadline, request=request.name, stack=stack)
+
 
 # Time for a first delivery to arrive, so that the signed copy wins.
 STAY_BEHIND = 5 * MINUTE
@@ -92,25 +146,25 @@ class _Run:
     def _our_endpoint(self, now: float) -> Endpoint:
         """Raises Rejected if the sender's list is not of this source's events."""
         services, source, endpoints = self.services, self.source, self.client.endpoints()
-        ours = [each for each in endpoints if each.url is None or ownership.is_ours(each.url, source, self.stack)]
+        ours = [each for each in endpoints if each.url is None or is_ours(each.url, source, self.stack)]
         if not ours:
             urls = [str(each.url) for each in endpoints]
             seen = Elsewhere(self.settings.endpoint, tuple(map(digest, urls)), now)
             self._change_state(lambda state: replace(state, elsewhere=seen))
-            raise Rejected("request-refused", ownership.mismatch(urls, source, self.stack))
-        if self.client.partner_field and ownership.latest_delivery_has(services, source, self.client.partner_field):
+            raise Rejected("request-refused", mismatch(urls, source, self.stack))
+        if self.client.partner_field and latest_delivery_has(services, source, self.client.partner_field):
             raise Rejected("request-refused", "the webhook is a partner app's, and it lists no merchant's events")
         endpoint, before = max(ours, key=lambda each: each.is_on), self.state.elsewhere
         # If the owner corrected inbox.toml and left the webhook as it was, its events were ours all along.
         if before and before.endpoint == self.settings.endpoint and digest(str(endpoint.url)) not in before.urls:
-            pointed_at = ownership.first_delivery_at(services, source, before.seen_at) or now
+            pointed_at = first_delivery_at(services, source, before.seen_at) or now
             self._change_state(lambda state: rules.pointed_here(state, pointed_at, now))
         types = None if endpoint.types is None else tuple(sorted(endpoint.types))
         self._change_state(lambda state: replace(rules.with_subscriptions(state, types), elsewhere=None))
         return endpoint
 
     def _read(self, endpoint: Endpoint, asked: float | None, now: float) -> None:
-        ids_changed_at = id_changes.changed_at(self.services, self.source)
+        ids_changed_at = period.ids_changed_at(self.services, self.source)
         if self.state.checked_to is None:
             self._start_at_first_delivery(max(endpoint.created_at, ids_changed_at), now)
         memory = period.of_memory(now, ids_changed_at)
@@ -123,7 +177,7 @@ class _Run:
 
     def _start_at_first_delivery(self, earliest: float, now: float) -> None:
         """Until a delivery arrives, the sender may still be pointed at an endpoint that handles every event."""
-        first = ownership.first_delivery_at(self.services, self.source)
+        first = first_delivery_at(self.services, self.source)
         start = max(earliest, first or now)
         self._change_state(lambda state: replace(rules.started_later(state, start), awaits_delivery=not first))
 
@@ -198,3 +252,53 @@ class _Run:
         if saved is None:  # Another run has moved the cursor, and this one will go on from there.
             raise OutOfTime
         self.scan = saved
+
+
+_URLS_SHOWN = 3
+
+
+def is_ours(url: str, source: Source, stack: Stack) -> bool:
+    """Each of the source's paths counts, under the stack's base URL and under the source's own `url`."""
+    host, path = _host_and_path(url)
+    ours = [f"{stack.base_url.rstrip('/')}/{each}" for each in source.paths]
+    if source.url:
+        ours += [source.url_for(each, "") for each in source.paths]
+    # The gateway's own host goes on working beside a custom domain.
+    is_at_gateway = host.startswith(f"{stack.api}.execute-api.") and path.rpartition("/")[2] in source.paths
+    return is_at_gateway or (host, path) in map(_host_and_path, ours)
+
+
+def _host_and_path(url: str) -> tuple[str, str]:
+    """The port is left out, since `inbox dev` may be on any."""
+    parts = urlsplit(url.strip())
+    host = "localhost" if parts.hostname in THIS_MACHINE else parts.hostname
+    return host or "", unquote(parts.path).rstrip("/")
+
+
+def mismatch(urls: Sequence[str], source: Source, stack: Stack) -> str:
+    """It quotes only the hosts, since the path or the query of another service's URL may hold a secret."""
+    hosts = sorted({urlsplit(url.strip()).hostname or "no host" for url in urls})
+    ours = urlsplit(source.url or f"{stack.base_url.rstrip('/')}/{source.paths[0]}")
+    theirs = f"the webhook calls another URL, on {' or '.join(hosts[:_URLS_SHOWN])}" if urls else "it has no webhook"
+    return f"{theirs}, and this source is at {ours.hostname}{ours.path}"
+
+
+def first_delivery_at(services: Services, source: Source, since: float = 0) -> float | None:
+    return next((entry.received_at for entry in _deliveries(services, source, since, latest_first=False)), None)
+
+
+def latest_delivery_has(services: Services, source: Source, field: str) -> bool:
+    """False if its payload is no longer kept."""
+    latest = next(_deliveries(services, source, 0, latest_first=True), None)
+    record = services.table.get(EventRecord, latest.pk) if latest else None
+    if record is None or not (body := services.store.body(record)):
+        return False
+    try:
+        return payload.find(payload.parse(body, record.content_type), field) is not None
+    except payload.Unreadable:
+        return False
+
+
+def _deliveries(services: Services, source: Source, since: float, *, latest_first: bool) -> Iterator[TimelineEntry]:
+    entries = services.indexes().timeline([source.name], since, latest_first=latest_first, expect=1)
+    return (entry for entry in entries if origin_of(entry.key_id) in ("delivery", "quarantine"))

@@ -4,18 +4,21 @@ It shares the canary's source, which no command shows, and which 0.1.0 closes un
 """
 
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from webhook_inbox.catch_up.state import REQUEST_KEPT_FOR, CatchUpState, blank_state, started
+from webhook_inbox.catch_up.state import REQUEST_KEPT_FOR, CatchUpState, Scan, blank_scan, blank_state, started
 from webhook_inbox.config import CANARY, CatchUp, Source
-from webhook_inbox.errors import ConfigError
-from webhook_inbox.model.event import EventRecord, new_event
+from webhook_inbox.errors import ConfigError, InboxError
+from webhook_inbox.model.event import EventRecord, event_key, new_event
+from webhook_inbox.model.item import random_id
 from webhook_inbox.model.job import UNFINISHED
 from webhook_inbox.model.origin import CATCH_UP
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.runtime.store import compress
+from webhook_inbox.units import iso
 
 # The watchdog's runs are not exactly a minute apart, and one that is a little early must not skip its turn.
 _EARLY = 5
@@ -81,3 +84,66 @@ def states(services: Services) -> dict[str, CatchUpState]:
     """Of the sources that have catch-up."""
     sources = services.config.sources.items()
     return {name: services.table.load(blank_state(name)) for name, source in sources if source.catch_up}
+
+
+class Progress(NamedTuple):
+    scan: Scan
+    """Its counts and findings so far."""
+    is_started: bool
+    delay: str
+    """Why it is not reading just now, if that is known."""
+
+    @property
+    def is_over(self) -> bool:
+        return self.scan.status in ("finished", "refused")
+
+
+def start(services: Services, source: Source, since: float | None = None, *, dry_run: bool = False) -> Request:
+    """Without `since`, it reads what a scheduled run would. Raises ConfigError if it may not run."""
+    settings_of(services, source)
+    if since is not None and since > services.clock():
+        raise ConfigError('That time is in the future. Write "2h" for two hours ago; a date and time is in UTC.')
+    request = Request(source.name, random_id(), since, dry_run)
+    services.table.insert(event_for(services, request))
+    return request
+
+
+def progress(services: Services, request: Request) -> Progress:
+    """Raises InboxError if the processor has given up."""
+    # The job is read first: one that has ended has saved its scan.
+    job = services.table.get(EventRecord, event_key(CANARY, request.event_id))
+    scan = services.table.load(blank_scan(request.source, request.name))
+    found = Progress(scan, bool(job and job.attempts), _delay(job, services.clock()) if job else "")
+    if found.is_over:
+        return found
+    if job is None or job.status == "done":
+        raise InboxError("The deployed processor has no catch-up. Deploy the project, and run this again.")
+    if job.status == "failed":
+        raise InboxError(f"Catch-up of {request.source} failed, with {scan.recovered:,} recovered. {_error(job)}")
+    return found
+
+
+def period_of(scan: Scan) -> str:
+    """Empty if the scan checked none."""
+    if scan.status == "finished" and scan.since < scan.until:
+        return f"from {iso(scan.since)} to {iso(scan.until)}"
+    return ""
+
+
+def left_out_of(scan: Scan) -> str:
+    """What an operator may have expected the scan to check, and why it did not."""
+    if scan.status == "finished" and not period_of(scan) and not scan.left_out:
+        return "There is nothing to check yet: catch-up leaves out the last five minutes. Ask for a longer period."
+    return scan.left_out
+
+
+def _delay(job: EventRecord, now: float) -> str:
+    if job.status != "retrying":
+        return ""
+    if error := _error(job):
+        return f"An attempt failed, and another follows. {error}"
+    return f"The sender has asked for a pause until {iso(job.starts_at)}." if job.starts_at - now > 1 else ""
+
+
+def _error(job: EventRecord) -> str:
+    return job.history[-1].error if job.history else ""

@@ -3,26 +3,71 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import groupby
-from typing import cast
+from typing import Literal, NamedTuple, cast
 
 from botocore.exceptions import ClientError
+from msgspec import Struct
 
 from webhook_inbox.aws.clients import error_code
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.aws.dynamodb.table import Table
 from webhook_inbox.chunks import chunks
-from webhook_inbox.model.item import random_id
+from webhook_inbox.model.item import Format2Item, random_id
 from webhook_inbox.model.versions import check_version
-from webhook_inbox.quarantine.items import (
-    MOST_BYTES,
-    MOST_REQUESTS,
-    REMEMBERED_FOR,
-    SMALL_REQUEST,
-    Counted,
-    Fate,
-    occupancy_key,
-)
-from webhook_inbox.units import HOUR
+from webhook_inbox.units import DAY, HOUR
+
+# Refusals with no good delivery after them are forgotten at last, so that a stranger's do not stand for ever.
+REMEMBERED_FOR = DAY
+# What one source's quarantine holds at most. These bound what a forger can make its owner pay.
+MOST_REQUESTS = 10_000
+MOST_BYTES = 1024**3
+# Only requests of up to this many stored bytes may take the second half of that room. It holds MOST_REQUESTS of them,
+# so large forgeries cannot shut out a delivery of the usual size.
+SMALL_REQUEST = 50_000
+
+Fate = Literal["refused", "unkept", "recovered"]
+"""A refused request is counted again if the quarantine could not take it, or once it has passed the check."""
+
+
+class Counted(NamedTuple):
+    """What one counter counts. An item for each source and hour holds them."""
+
+    fate: Fate
+    reason: str
+    minute: int
+    """Its start, in Unix seconds."""
+
+    @classmethod
+    def at(cls, fate: Fate, reason: str, time: float) -> "Counted":
+        return cls(fate, reason, int(time // 60 * 60))
+
+
+class Occupancy(Format2Item, frozen=True, kw_only=True, tag="occupancy"):
+    """How full a source's quarantine is. The receiver adds to it before each put, and the watchdog recounts."""
+
+    requests: int = 0
+    size: int = 0
+    reserved_at: float = 0
+
+
+def occupancy_key(source: str) -> str:
+    return f"refusals#{source}#quarantine"
+
+
+class Losses(Struct, frozen=True, omit_defaults=True):
+    """A source's refusals that still say something about it."""
+
+    reasons: dict[str, int] = {}
+    first_at: float = 0
+    unkept: int = 0
+
+
+class Refusals(Format2Item, frozen=True, kw_only=True, tag="losses"):
+    """What the watchdog last made of the counters."""
+
+    pk: str = "control#refusals"
+    sources: dict[str, Losses] = {}
+
 
 _VERSION = {"N": "2"}
 _IS_READABLE = "attribute_not_exists(v) OR v = :v"

@@ -14,8 +14,8 @@ from webhook_inbox.model.item import digest
 from webhook_inbox.model.lifecycle import FIRST_WAKE_DELAY
 from webhook_inbox.model.versions import LaterVersion
 from webhook_inbox.quarantine import counters, traces
-from webhook_inbox.quarantine.items import Counted, RefusedRequest
-from webhook_inbox.quarantine.store import Quarantine, claimed_events, delivery_of
+from webhook_inbox.quarantine.counters import Counted
+from webhook_inbox.quarantine.store import Quarantine, RefusedRequest, claimed_events, delivery_of
 from webhook_inbox.runtime import ingestion
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Key, Refused
@@ -38,7 +38,7 @@ def keys_for(request: RefusedRequest, keys: Sequence[Key]) -> Sequence[Key]:
     return [key for key in keys if not key.id.startswith(LEARNED) or key.added_at <= request.received_at]
 
 
-class Release:
+class Readmission:
     """Verifies one source's kept requests again. Use it in `with`, whose end takes them off the count of refusals."""
 
     def __init__(self, services: Services, source: Source, keys: Sequence[Key], certificates: Certificates) -> None:
@@ -46,7 +46,7 @@ class Release:
         self._quarantine = Quarantine(services, source.name)
         self._passed = Counter[Counted]()
 
-    def __enter__(self) -> "Release":
+    def __enter__(self) -> "Readmission":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -98,3 +98,6 @@ class Release:
             # Its time in quarantine is no backlog.
             events.append(replace(event, record=replace(event.record, ready_at=now, due_at=now + FIRST_WAKE_DELAY)))
         return events
+
+
+Release = Readmission

@@ -9,7 +9,7 @@ import msgspec
 
 from webhook_inbox.config import Source
 from webhook_inbox.quarantine import counters, store
-from webhook_inbox.quarantine.items import SMALL_REQUEST, Counted
+from webhook_inbox.quarantine.counters import SMALL_REQUEST, Counted
 from webhook_inbox.quarantine.reasons import COUNTED_EXACTLY, REASONS
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Delivery, Key, Refused, Sender

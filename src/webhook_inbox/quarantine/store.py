@@ -6,14 +6,16 @@ from contextlib import suppress
 from functools import cache, cached_property
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook_inbox.aws import s3
 from webhook_inbox.config import Source
 from webhook_inbox.config.quarantine import DEFAULT_SPAN
 from webhook_inbox.model import versions
+from webhook_inbox.model.item import Format2Item
 from webhook_inbox.quarantine import counters
-from webhook_inbox.quarantine.items import Occupancy, Recheck, RefusedRequest, occupancy_key
+from webhook_inbox.quarantine.counters import Occupancy, occupancy_key
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Delivery, ExtractedEvent, Key, Refused, Sender
 from webhook_inbox.senders.extract.content import content_of, inflated
@@ -24,6 +26,46 @@ from webhook_inbox.units import MINUTE
 FOLDER = "quarantine"
 # No receiver is still between a request's arrival and its put after this long.
 LANDED_AFTER = MINUTE
+
+
+class RefusedRequest(Struct, frozen=True, kw_only=True):
+    """A request in quarantine. Nobody has verified it."""
+
+    v: int = 2
+    """It has the version of the items that count it."""
+    received_at: float
+    reason: str
+    method: str
+    url: str
+    """The one that the gateway was called at, whatever the source's `url` said."""
+    query: str
+    headers: dict[str, str]
+    body: bytes
+    path: str = ""
+
+    def __repr__(self) -> str:
+        return f"RefusedRequest({self.reason}, {len(self.body)} bytes)"
+
+
+class Recheck(Format2Item, frozen=True, kw_only=True, tag="recheck"):
+    """How far the watchdog has got in verifying a source's quarantine again."""
+
+    basis: str = ""
+    """Differs when the source's keys or declaration do."""
+    checked_to: str = ""
+    undecided: bool = False
+    """A certificate could not be fetched, so the next pass starts from the beginning."""
+    recovered: int = 0
+    known: int = 0
+    """With `recovered`, the deliveries that the owner has yet to be told of. These held no new event."""
+    warned_at: float = 0
+    """When the owner was last told of requests that were soon to be deleted."""
+    alerted_at: float = 0
+    """When an alert last stood that a wrong key could explain."""
+
+    @classmethod
+    def of(cls, source: str) -> "Recheck":
+        return cls(pk=f"control#recheck#{source}")
 
 
 class Quarantine:

@@ -12,16 +12,26 @@ from msgspec.structs import replace
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.config import Source
 from webhook_inbox.model.event import event_key
-from webhook_inbox.model.item import digest
+from webhook_inbox.model.item import Format2Item, digest
 from webhook_inbox.model.retention import REMEMBERED_FOR
 from webhook_inbox.payload.search import field_texts
-from webhook_inbox.quarantine.items import Trace, trace_key
 from webhook_inbox.runtime.ingestion import is_another_event, longer_id
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import ExtractedEvent
 
 # A real event needs a few. The limit keeps forgeries from making an item too large to store.
 _MOST_MARKS = 1000
+
+
+class Trace(Format2Item, frozen=True, kw_only=True, tag="trace"):
+    """What is known of an event whose id a refused request holds."""
+
+    marks: tuple[str, ...] = ()
+    """Hashes, each of an event that has been stored, or of the id with a field and a text that have been erased."""
+
+
+def trace_key(source: str, event_id: str) -> str:
+    return f"trace#{source}#{digest(source, event_id)}"
 
 
 def note_stored(services: Services, source: Source, events: Sequence[ExtractedEvent]) -> None:

@@ -6,9 +6,10 @@ import pytest
 
 from tests.catch_up.conftest import connect, ids  # noqa: F401
 from tests.support import SHOP
+from webhook_inbox.catch_up.checks import subscriptions
+from webhook_inbox.catch_up.schedule import states
 from webhook_inbox.config import inbox_toml
 from webhook_inbox.processor.secrets import provide_secrets
-from webhook_inbox.tools.admin.catch_up import subscriptions
 
 TOML = SHOP
 
@@ -90,10 +91,10 @@ def test_doctor_names_each_handled_type_that_the_webhook_does_not_subscribe_to(n
     patterns = ("*", "invoice.paid", "sandbox.invoice.paid", "charge.*", "*.failed", "issues.opened", "push")
     routes = [{"source": "shop", "pattern": each, "ignored": False} for each in patterns]
     routes += [{"source": "shop", "pattern": "a", "ignored": True}, {"source": "b", "pattern": "b", "ignored": False}]
-    assert list(subscriptions(shop.services, routes)) == []
+    assert list(subscriptions(states(shop.services), routes, "")) == []
     shop.sender.subscribed = subscribed
     shop.run()
-    [(verdict, text)] = subscriptions(shop.services, routes)
+    [(verdict, text)] = subscriptions(states(shop.services), routes, "")
     assert verdict == ("warning" if unsent else "ok")
     assert (f"does not subscribe to {unsent}, so" if unsent else "every type") in text
 

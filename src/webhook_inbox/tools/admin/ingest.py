@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from webhook_inbox.api.listed import Listed
-from webhook_inbox.catch_up import id_changes, listed_events
+from webhook_inbox.catch_up import listed_events, period
 from webhook_inbox.config import Source
 from webhook_inbox.errors import ConfigError, suggest
 from webhook_inbox.model.origin import INGEST
@@ -214,7 +214,8 @@ def _how_to_identify(source: Source, envelope: bool) -> str:
 
 def plan(services: Services, source: Source, events: Sequence[ExtractedEvent], *, include_old: bool) -> Plan:
     """Changes nothing."""
-    forgotten, ids_changed_at = services.clock() - REMEMBERED_FOR, id_changes.changed_at(services, source)
+    forgotten = services.clock() - REMEMBERED_FOR
+    ids_changed_at = period.ids_changed_at(services, source)
     oldest = 0 if include_old else max(forgotten, ids_changed_at)
     recent = [event for event in events if not listed_events.is_before(event, oldest)]
     sender, firsts = source.sender, dict[str | None, ExtractedEvent]()

@@ -12,9 +12,8 @@ from webhook_inbox.config import Source
 from webhook_inbox.model.versions import LaterVersion
 from webhook_inbox.payload.search import Match, matches, matches_in
 from webhook_inbox.quarantine import readmit
-from webhook_inbox.quarantine.items import RefusedRequest
 from webhook_inbox.quarantine.reasons import REASONS, refusal_advice
-from webhook_inbox.quarantine.store import FOLDER, Quarantine, delivery_of
+from webhook_inbox.quarantine.store import FOLDER, Quarantine, RefusedRequest, delivery_of
 from webhook_inbox.runtime import certificates
 from webhook_inbox.runtime.parallel import fan_out
 from webhook_inbox.runtime.services import Services
@@ -107,10 +106,10 @@ def retry(services: Services, source: Source, progress: Progress = lambda: None)
     """Verify each request now, oldest first, and ingest those that pass."""
     keys, verdicts = services.signing_keys().get(source.name, []), Counter[readmit.Verdict]()
     quarantine, ruled_out = Quarantine(services, source.name), set[str]()
-    with readmit.Release(services, source, keys, _certificates(services, keys)) as releasing:
-        for key, may_pass in _side_by_side(releasing.may_pass, quarantine.waiting()):
+    with readmit.Readmission(services, source, keys, _certificates(services, keys)) as readmission:
+        for key, may_pass in _side_by_side(readmission.may_pass, quarantine.waiting()):
             if may_pass:
-                verdicts[releasing.attempt(key)] += 1
+                verdicts[readmission.attempt(key)] += 1
             else:
                 ruled_out.add(key)
             progress()

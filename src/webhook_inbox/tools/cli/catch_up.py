@@ -11,7 +11,7 @@ from webhook_inbox.config import Source
 from webhook_inbox.config.catch_up import VENDORS
 from webhook_inbox.errors import InboxError
 from webhook_inbox.senders.extract.listed import plain_ids
-from webhook_inbox.tools.admin import audit, catch_up
+from webhook_inbox.tools.admin import audit
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
 from webhook_inbox.units import MINUTE, iso, span
@@ -49,7 +49,7 @@ def catch_up_now(
     if start and not dry_run:
         output.note("An event that another endpoint handled would run again. --dry-run counts them first.", "yellow")
         output.confirm(f"Run every event of {source.name} since {iso(start)} that the inbox lacks?", yes)
-    scan = _wait(target, catch_up.start(services, source, start, dry_run=dry_run))
+    scan = _wait(target, schedule.start(services, source, start, dry_run=dry_run))
     _report(source, scan, as_json)
     if scan.recovered:
         audit.record(target, "catch-up", scan.recovered, source=source.name)
@@ -81,7 +81,7 @@ def _wait(target: Target, request: schedule.Request) -> Scan:
     output.note("Waiting for the processor. If you press Ctrl-C, catch-up still continues.")
     clock, pause, told = target.services.clock, _FIRST_LOOK, {""}
     asked_at = clock()
-    while not (found := catch_up.progress(target.services, request)).is_over:
+    while not (found := schedule.progress(target.services, request)).is_over:
         if not found.is_started and clock() - asked_at > _STARTS_WITHIN:
             raise InboxError(
                 f"The processor has not started it in {span(_STARTS_WITHIN)}. It will start as soon as it can. "
@@ -98,8 +98,8 @@ def _wait(target: Target, request: schedule.Request) -> Scan:
 def _report(source: Source, scan: Scan, as_json: bool) -> None:
     counts = {"listed": scan.listed, "missing": scan.missing, "recovered": scan.recovered}
     text = f"{source.name}: {', '.join(f'{number:,} {name}' for name, number in counts.items())}"
-    if period := catch_up.period_of(scan):
+    if period := schedule.period_of(scan):
         text += f", {period}"
-    if left_out := catch_up.left_out_of(scan):
+    if left_out := schedule.left_out_of(scan):
         output.note(left_out, "yellow")
     output.result(as_json, counts | {"problems": [finding.cause for finding in scan.findings]}, f"{text}.")

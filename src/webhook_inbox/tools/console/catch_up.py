@@ -8,7 +8,7 @@ from msgspec import Struct
 from webhook_inbox.catch_up import schedule
 from webhook_inbox.config import Source
 from webhook_inbox.errors import InboxError
-from webhook_inbox.tools.admin import audit, catch_up
+from webhook_inbox.tools.admin import audit
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.console.background import Report, noting_errors
 from webhook_inbox.tools.console.queries import Filters, OfSource, Query, read
@@ -46,7 +46,7 @@ class CatchUps:
     def start(self, target: Target, query: Query) -> Run:
         services, wanted = target.services, read(query, Wanted)
         source, since = services.config.source(wanted.source), read(query, Filters).selection(services.clock()).since
-        request = catch_up.start(services, source, since, dry_run=wanted.dry_run)
+        request = schedule.start(services, source, since, dry_run=wanted.dry_run)
         self._runs[request.name] = run = Run(run=request.name)
         threading.Thread(target=_follow, args=(target, source, request, run), daemon=True).start()
         return run
@@ -60,12 +60,12 @@ class CatchUps:
 def _follow(target: Target, source: Source, request: schedule.Request, run: Run) -> None:
     services = target.services
     with noting_errors(run):
-        while not (found := catch_up.progress(services, request)).is_over:
+        while not (found := schedule.progress(services, request)).is_over:
             run.is_started, run.delay, run.listed = found.is_started, found.delay, found.scan.listed
             time.sleep(_LOOK_EVERY)
         scan, settings = found.scan, schedule.settings_of(services, source)
         run.listed, run.missing, run.recovered = scan.listed, scan.missing, scan.recovered
-        run.period, run.left_out = catch_up.period_of(scan), catch_up.left_out_of(scan)
+        run.period, run.left_out = schedule.period_of(scan), schedule.left_out_of(scan)
         run.problems = tuple(" ".join(explain(source, settings, each, services.stack.option)) for each in scan.findings)
         if scan.recovered:
             audit.record(target, "catch-up", scan.recovered, source=source.name, via="console")
