@@ -6,7 +6,6 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 from urllib.parse import urlencode
@@ -102,13 +101,13 @@ class SenderApi:
         raise ConnectionError(detail)
 
     def _wait(self, headers: Headers) -> float:
-        asked = headers.get("retry-after", "").strip()
-        try:
-            if not asked and headers.get("x-ratelimit-remaining") == "0":
-                wait = int(headers.get("x-ratelimit-reset", "")) - self._clock()
-            else:
-                wait = float(asked) if asked[:1].isdigit() else parsedate_to_datetime(asked).timestamp() - self._clock()
-        except ValueError:
+        """Return the whole seconds for which a rate-limited reply asks us to wait."""
+        now = self._clock()
+        wait = http.retry_after(headers, now)
+        reset_at = headers.get("x-ratelimit-reset", "")
+        if wait is None and headers.get("x-ratelimit-remaining") == "0" and reset_at.isdecimal():
+            wait = int(reset_at) - now
+        if wait is None:
             return _USUAL_WAIT
         return math.ceil(min(max(wait, 1), _LONGEST_WAIT))
 

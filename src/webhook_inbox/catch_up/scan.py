@@ -20,7 +20,7 @@ from webhook_inbox.catch_up.client import Client, Endpoint, Page, Rejected
 from webhook_inbox.catch_up.intake import Intake, OutOfTime, Tally
 from webhook_inbox.catch_up.state import CatchUpState, Elsewhere, Finding, Scan
 from webhook_inbox.catch_up.vendors import client_for
-from webhook_inbox.config import CANARY, THIS_MACHINE, CatchUp, Source
+from webhook_inbox.config import CANARY, CatchUp, Source, is_loopback
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.item import digest
@@ -271,7 +271,7 @@ def is_ours(url: str, source: Source, stack: Stack) -> bool:
 def _host_and_path(url: str) -> tuple[str, str]:
     """The port is left out, since `inbox dev` may be on any."""
     parts = urlsplit(url.strip())
-    host = "localhost" if parts.hostname in THIS_MACHINE else parts.hostname
+    host = "localhost" if is_loopback(parts.hostname) else parts.hostname
     return host or "", unquote(parts.path).rstrip("/")
 
 

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from webhook_inbox import units
-from webhook_inbox.config import THIS_MACHINE, CatchUp
+from webhook_inbox.config import CatchUp, is_private_url
 from webhook_inbox.senders import Sender
 from webhook_inbox.senders.declare.templates import Texts, each
 from webhook_inbox.senders.declare.toml_tables import convert, within
@@ -154,7 +154,6 @@ def _every(written: object) -> float:
 def _api_url(url: str) -> str:
     with within("api_url"):
         parts = urlsplit(url)
-        is_private = parts.scheme == "https" or (parts.scheme == "http" and parts.hostname in THIS_MACHINE)
-        if not (is_private and parts.hostname and parts.port != 0) or re.search(r"[^!-~]|[@?#]", url):
+        if not (is_private_url(parts) and parts.port != 0) or re.search(r"[^!-~]|[@?#]", url):
             raise ValueError("write an https URL with no password or query. Plain http is only for this machine.")
     return url

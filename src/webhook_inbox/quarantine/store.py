@@ -10,8 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook_inbox.aws import s3
-from webhook_inbox.config import Source
-from webhook_inbox.config.quarantine import DEFAULT_SPAN
+from webhook_inbox.config import DEFAULT_QUARANTINE, Source
 from webhook_inbox.model import versions
 from webhook_inbox.model.item import Format2Item
 from webhook_inbox.quarantine import counters
@@ -75,8 +74,8 @@ class Quarantine:
         self.name, self._folder = name, f"{FOLDER}/{name}"
         self._table, self._bucket, self._clock = services.table, services.store.bucket, services.clock
         source = services.config.sources.get(name)
-        self._span = (source.quarantine or 0) if source else DEFAULT_SPAN
-        self._longest_span = (source.longest_quarantine or 0) if source else DEFAULT_SPAN
+        self._span = (source.quarantine or 0) if source else DEFAULT_QUARANTINE
+        self._longest_span = (source.longest_quarantine or 0) if source else DEFAULT_QUARANTINE
 
     def put(self, data: bytes, received_at: float) -> bool:
         """Keep an encoded request. False if there is no room for one of its size."""

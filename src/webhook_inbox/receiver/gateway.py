@@ -6,7 +6,6 @@ from urllib.parse import quote, urlencode
 
 from webhook_inbox.config import Source
 from webhook_inbox.senders import Delivery, Reply
-from webhook_inbox.senders.declare.subpaths import route_of
 
 GatewayEvent = dict[str, Any]
 
@@ -24,7 +23,7 @@ def subpath_of(event: GatewayEvent) -> str:
 
 def serves(source: Source, event: GatewayEvent) -> bool:
     """Whether the request is for the source's own URL, or for a sub-path that its sender declares."""
-    return not (subpath := subpath_of(event)) or route_of(source.sender, subpath) is not None
+    return not (subpath := subpath_of(event)) or source.sender.route_of(subpath) is not None
 
 
 def arrived_at(event: GatewayEvent) -> float | None:

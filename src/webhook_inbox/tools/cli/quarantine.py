@@ -8,8 +8,7 @@ from webhook_inbox.tools.admin import audit
 from webhook_inbox.tools.admin import quarantine as admin
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
-from webhook_inbox.tools.cli.events import when
-from webhook_inbox.tools.cli.output import plural
+from webhook_inbox.tools.cli.output import plural, when
 
 _source_argument = click.argument("source", required=False)
 
