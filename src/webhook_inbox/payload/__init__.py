@@ -4,7 +4,7 @@ from webhook_inbox.payload.compression import inflate
 from webhook_inbox.payload.errors import TooLarge, Unreadable
 from webhook_inbox.payload.file import File
 from webhook_inbox.payload.filters import keep, mask
-from webhook_inbox.payload.formats import as_json, files, form_fields, parse
+from webhook_inbox.payload.formats import as_json, files, form_fields, matched_paths, parse, syntax_of
 from webhook_inbox.payload.inner import ENCODINGS, unwrap
 from webhook_inbox.payload.paths import check_path, covers, find, find_id
 
@@ -23,6 +23,8 @@ __all__ = [
     "inflate",
     "keep",
     "mask",
+    "matched_paths",
     "parse",
+    "syntax_of",
     "unwrap",
 ]

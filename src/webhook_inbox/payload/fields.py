@@ -1,7 +1,6 @@
 """What URL-encoded and multipart forms share: the value of a list of fields, and the paths into it."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +9,7 @@ from webhook_inbox.payload import json_edits, json_text
 from webhook_inbox.payload.content_types import codec_of, decode, is_utf8
 from webhook_inbox.payload.errors import Unreadable
 from webhook_inbox.payload.file import File
-from webhook_inbox.payload.paths import HERE, descend, is_index
+from webhook_inbox.payload.paths import AT_TEXT_FIELD, HERE, descend_steps, steps_of
 
 # Twilio sends about 40 fields and an order form a few hundred. Each costs memory before any signature check.
 MAX_FIELDS = 10_000
@@ -44,6 +43,11 @@ def value_of(fields: Fields, exact: bool = False) -> Any:
     """A dict, with a list for a repeated name."""
     if (wrapped := wrapped_json(fields)) is not None:
         return json_text.load_json(wrapped, exact=exact)
+    return by_name(fields)
+
+
+def by_name(fields: Fields) -> dict[str, Any]:
+    """Return each field's text under its name, with a list of texts for a repeated name."""
     values: dict[str, list[str | None]] = {}
     for name, value in fields:
         values.setdefault(name, []).append(value)
@@ -97,18 +101,10 @@ def _reached(fields: Fields, paths: set[str], are_files: bool) -> Iterator[tuple
         if totals[name] > 1 or name.endswith("[]"):
             steps.append(str(seen[name]))
             seen[name] += 1
-        left = paths
-        for step in steps:
-            left = descend(left, step, in_list=is_index(step))
+        left = descend_steps(paths, steps)
         is_json = bool(left and text and json_text.holds_json(text))
-        # A name that can repeat may also come once, and `name.*` must reach it then too.
-        if left & {HERE, "*", "0"} and (are_files or not is_json):
+        if left & AT_TEXT_FIELD and (are_files or not is_json):
             left = {HERE}
         elif text is not None and not is_json:
             text, left = (None, left) if json_text.resembles_json(text) else (text, set())
         yield text, left
-
-
-def steps_of(name: str) -> list[str]:
-    plain = name.removesuffix("[]").replace("[]", "[0]").replace("]", "")
-    return re.split(r"[.\[]", plain, maxsplit=json_text.MAX_DEPTH)

@@ -2,14 +2,16 @@
 
 import importlib
 import re
+from collections.abc import Iterable
 from typing import Any, Protocol, cast
 
 from webhook_inbox.payload import json_body
 from webhook_inbox.payload.content_types import FORM, JSON, MULTIPART, media_type
 from webhook_inbox.payload.errors import TooLarge, Unreadable
-from webhook_inbox.payload.fields import Fields
+from webhook_inbox.payload.fields import Fields, by_name, wrapped_json
 from webhook_inbox.payload.file import File
 from webhook_inbox.payload.json_text import opens_json
+from webhook_inbox.payload.paths import Syntax, names_anything
 
 # Each pattern of media types names the module that reads it, which is imported when such a body first comes.
 _FORMATS = {
@@ -46,6 +48,28 @@ def files(body: bytes, content_type: str) -> list[File]:
     if is_form(body, content_type) or _is_multipart(body, content_type):
         return _form_format(body, content_type).read_files(body, content_type)
     return []
+
+
+def matched_paths(body: bytes, content_type: str, paths: Iterable[str]) -> set[str]:
+    """Return those of `paths` that name a field or a file in the body, even a blank one. Raises Unreadable."""
+    attached = files(body, content_type)
+    places: list[tuple[Any, Syntax]] = [
+        (parse(body, content_type), syntax_of(body, content_type)),
+        # A path may name a whole file, whatever the file holds, or lead into the JSON in a file.
+        (by_name([(file.name, "") for file in attached]), "form"),
+        (by_name([(file.name, file.body.decode(errors="replace")) for file in attached]), "form"),
+    ]
+    return {path for path in paths if any(names_anything(data, {path}, syntax) for data, syntax in places)}
+
+
+def syntax_of(body: bytes, content_type: str) -> Syntax:
+    """Return which rules a path follows in the value that `parse` gives for this body."""
+    module = _module(body, content_type)
+    if module == "xml_body":
+        return "xml"
+    if module in ("url_form", "multipart_form") and wrapped_json(form_fields(body, content_type)) is None:
+        return "form"
+    return "json"
 
 
 def form_fields(body: bytes, content_type: str = FORM) -> Fields:

@@ -7,82 +7,101 @@ from functools import cache
 from typing import Any
 
 from webhook_inbox.payload.json_text import holds_json, load_json, resembles_json
-from webhook_inbox.payload.paths import Selection
+from webhook_inbox.payload.paths import MAX_LAYERS, Selection, names_anything
 
-# These read text that is known to be valid, so they always match. Possessive repeats keep their memory flat.
+_Matcher = Callable[[str, int], Any]
+_Change = Callable[[str, Selection], str]
+
+# The patterns below read only valid JSON, so they always match. Possessive repeats keep their memory flat.
 _LETTERS = r'[^"\\]*+(?:\\.[^"\\]*+)*+'
 _SCALAR = rf'"{_LETTERS}"|[^\s,"\[\]{{}}]++'
-_Matcher = Callable[[str, int], Any]
-# A member's name, and its value if that is a scalar; or else the end of the object.
-_MEMBER: _Matcher = re.compile(rf'[\s,]*+(?:"({_LETTERS})"\s*+:\s*+({_SCALAR})?|}})').match
-# An item that has nothing inside it, or the end of the list; or else the start of an item.
+# Group 1 is a member's plain name, and group 2 is a name with escapes or brackets. Group 3 is the member's value,
+# if that is a scalar. No group matches at the end of the object.
+_MEMBER: _Matcher = re.compile(rf'[\s,]*+(?:"(?:([^"\\\[\]]*+)"|({_LETTERS})")\s*+:\s*+({_SCALAR})?|}})').match
+# Group 1 is an item that has nothing inside it, and group 2 is the end of the list. No group matches before an item
+# that has members or items of its own.
 _ITEM: _Matcher = re.compile(rf"[\s,]*+(?:({_SCALAR}|{{}}|\[\])|(\]))?").match
-# A run of items that have nothing inside them, which can be passed over together.
-_FLAT_ITEMS = rf'(?:[^"\[\]{{}}]++|"{_LETTERS}"|{{}}|\[\])*+'
-# The start of a string that may hold JSON of its own.
+# This pattern matches the start of a string that may hold JSON of its own.
 _OPENS_INNER = r'"(?: |\\[nrt])*+(?:[\[{]|\\"[\[{]|\\u00)'
-# A run of flat items that ends before such a string.
-_PLAIN_ITEMS = rf'(?:[^"\[\]{{}}]++|(?!{_OPENS_INNER})"{_LETTERS}"|{{}}|\[\])*+'
+# This pattern matches a run of items that no path can lead into, so that the whole run is handled at once.
+_FLAT_ITEMS = rf'(?:[^"\[\]{{}}]++|(?!{_OPENS_INNER})"{_LETTERS}"|{{}}|\[\])*+'
 _SCALARS = re.compile(_SCALAR)
 _NO_SPACES = str.maketrans("", "", " \t\r\n")
 _DECODER = json.JSONDecoder()
-# Each layer of JSON inside a string may be nested to the limit, and all of them must fit on Python's stack.
-_MOST_LAYERS = 4
 
 
 @cache
 def _matcher(pattern: str) -> _Matcher:
-    """Most deliveries are never edited, so a cold start does not compile these patterns."""
+    """Compile a pattern on its first use. Most deliveries are never edited, so a cold start does not pay for it."""
     return re.compile(pattern).match
 
 
-def keep(text: str, paths: set[str]) -> str:
-    """The JSON with only the values at `paths`. A dropped list item leaves a null, so indexes hold."""
+def keep(text: str, paths: set[str], layer: int = 1) -> str:
+    """Return the JSON with only the values at `paths`. A dropped item leaves a null, so that indexes do not shift."""
     load_json(text)
     value, selection = text.strip(), Selection(paths)
     if selection.arrived:
         return text
-    return text.replace(value, _kept(value, 0, selection)[0] if value[0] in "[{" else "null", 1)
+    kept = _kept(value, 0, selection, layer)[0] if value[0] in "[{" else "null"
+    return text.replace(value, kept, 1)
 
 
 def mask(text: str, paths: set[str], layer: int = 1) -> str:
-    """The JSON with null in place of each value at `paths`, which also lead into strings that hold JSON."""
+    """Return the JSON with null in place of each value at `paths`."""
 
     def blanked(written: str, selection: Selection) -> str:
         if selection.arrived:
             return "null"
-        if not holds_json(inner := json.loads(written)):
+        inner = json.loads(written)
+        if not holds_json(inner):
             return "null" if resembles_json(inner) else written
-        if layer == _MOST_LAYERS:
+        if layer == MAX_LAYERS:
             return "null"
-        if (masked := mask(inner, selection.paths, layer + 1)) == inner:
-            return written
-        return json.dumps(masked, ensure_ascii=written.isascii()).encode(errors="backslashreplace").decode()
+        masked = mask(inner, selection.paths, layer + 1)
+        return written if masked == inner else _quoted_like(written, masked)
 
-    return _edit(text, paths, blanked)
+    return _edit(text, Selection(paths), blanked)
 
 
 def replace(text: str, paths: set[str], change: Callable[[str], str]) -> str:
-    """The JSON with `change` applied to the text of each value at `paths`."""
-    return _edit(text, paths, lambda written, selection: change(written) if selection.arrived else written)
+    """Return the JSON with `change` applied to the text of each value at `paths`.
+
+    Names with brackets are left alone. Decoding such a field would change the id that `find_direct` reads from it.
+    """
+
+    def changed(written: str, selection: Selection) -> str:
+        return change(written) if selection.arrived else written
+
+    return _edit(text, Selection(paths, reads_brackets=False), changed)
 
 
-def _edit(text: str, paths: set[str], change: Callable[[str, Selection], str]) -> str:
+def _quoted_like(original: str, text: str) -> str:
+    """Return `text` as a JSON string, in ASCII if the original string was written in ASCII."""
+    return json.dumps(text, ensure_ascii=original.isascii()).encode(errors="backslashreplace").decode()
+
+
+def _unescaped(name: str) -> str:
+    return str(json.loads(f'"{name}"')) if "\\" in name else name
+
+
+def _edit(text: str, selection: Selection, change: _Change) -> str:
     load_json(text)
-    pieces, done = list[str](), 0
+    pieces: list[str] = []
+    done = 0
 
     def found(start: int, end: int, selection: Selection) -> None:
         nonlocal done
         pieces.extend((text[done:start], change(text[start:end], selection)))
         done = end
 
-    if (value := text.lstrip())[0] in "[{":
-        _find(text, len(text) - len(value), Selection(paths), found)
+    value = text.lstrip()
+    if value[0] in "[{":
+        _find(text, len(text) - len(value), selection, found)
     return "".join(pieces) + text[done:]
 
 
 def _find(text: str, start: int, selection: Selection | None, found: Callable[[int, int, Selection], None]) -> int:
-    """Report the span of each selected value in the object or list at `start`, and return its end.
+    """Report the span of each selected value in the object or list at `start`, and return where that ends.
 
     A string that a path leads into is reported too, if it may hold JSON.
     """
@@ -94,59 +113,87 @@ def _find(text: str, start: int, selection: Selection | None, found: Callable[[i
     position = start + 1
     if text[start] == "{":
         members, others = selection.members, selection.other_members
-        while (name := (match := _MEMBER(text, position))[1]) is not None:
-            inside, position = members.get(json.loads(f'"{name}"') if "\\" in name else name, others), match.end()
-            if match.lastindex == 1:
+        while last_group := (match := _MEMBER(text, position)).lastindex:
+            name, position = match[1], match.end()
+            inside = selection.member(_unescaped(match[2])) if name is None else members.get(name, others)
+            if last_group != 3:
                 position = _find(text, position, inside, found)
-            elif inside and (inside.arrived or _matcher(_OPENS_INNER)(text, match.start(2))):
-                found(match.start(2), position, inside)
+            elif inside and (inside.arrived or _matcher(_OPENS_INNER)(text, match.start(3))):
+                found(match.start(3), position, inside)
         return int(match.end())
-    items, others, index = selection.items, selection.other_items, 0
-    while (kind := (match := _ITEM(text, position)).lastindex) != 2:
-        inside, position, index = items.get(index, others), match.end(), index + 1
-        if kind is None:
+    items, others = selection.items, selection.other_items
+    index = 0
+    while (last_group := (match := _ITEM(text, position)).lastindex) != 2:
+        inside, position = items.get(index, others), match.end()
+        index += 1
+        if last_group is None:
             position = _find(text, position, inside, found)
         elif inside and (inside.arrived or _matcher(_OPENS_INNER)(text, match.start(1))):
             found(match.start(1), position, inside)
         elif not items:
-            position = _matcher(_PLAIN_ITEMS)(text, position).end()
+            position = _matcher(_FLAT_ITEMS)(text, position).end()
     return int(match.end())
 
 
-def _kept(text: str, start: int, selection: Selection | None) -> tuple[str, int]:
-    """What is kept of the object or list at `start`, and its end."""
+def _kept(text: str, start: int, selection: Selection | None, layer: int) -> tuple[str, int]:
+    """Return what is kept of the object or list at `start`, and where that ends."""
     if selection is None or selection.arrived:
         end = _DECODER.raw_decode(text, start)[1]
         return text[start:end] if selection else "null", end
-    return (_kept_members if text[start] == "{" else _kept_items)(text, start + 1, selection)
+    if text[start] == "{":
+        return _kept_members(text, start + 1, selection, layer)
+    return _kept_items(text, start + 1, selection, layer)
 
 
-def _kept_members(text: str, position: int, selection: Selection) -> tuple[str, int]:
-    members, others, kept = selection.members, selection.other_members, []
-    while (name := (match := _MEMBER(text, position))[1]) is not None:
-        inside, position = members.get(json.loads(f'"{name}"') if "\\" in name else name, others), match.end()
-        if (value := match[2]) is None:
-            value, position = _kept(text, position, inside)
+def _kept_members(text: str, position: int, selection: Selection, layer: int) -> tuple[str, int]:
+    members, others = selection.members, selection.other_members
+    kept = []
+    while (match := _MEMBER(text, position)).lastindex:
+        name, value, position = match[1], match[3], match.end()
+        if name is None:
+            name = match[2]
+            inside = selection.member(_unescaped(name))
+        else:
+            inside = members.get(name, others)
+        if value is None:
+            value, position = _kept(text, position, inside, layer)
         elif inside and not inside.arrived and value != "null":
-            continue
+            if "{" not in value and "[" not in value and "\\" not in value:
+                continue  # Most scalars plainly hold no JSON, and this test is quicker than a call.
+            if (value := _kept_inside(value, inside, layer)) == "null":
+                continue
         if inside:
             kept.append(f'"{name}":{value}')
     return f"{{{','.join(kept)}}}", match.end()
 
 
-def _kept_items(text: str, position: int, selection: Selection) -> tuple[str, int]:
-    items, others, kept = selection.items, selection.other_items, list[str]()
+def _kept_items(text: str, position: int, selection: Selection, layer: int) -> tuple[str, int]:
+    items, others = selection.items, selection.other_items
     if not items and others and others.arrived:
-        return _kept(text, position - 1, others)
-    while (kind := (match := _ITEM(text, position)).lastindex) != 2:
+        return _kept(text, position - 1, others, layer)
+    kept: list[str] = []
+    while (last_group := (match := _ITEM(text, position)).lastindex) != 2:
         inside, position = items.get(len(kept), others), match.end()
-        if kind is None:
-            value, position = _kept(text, position, inside)
-            kept.append(value)
-        elif items or not others:
-            kept.append(match[1] if inside and (inside.arrived or match[1][0] in "[{") else "null")
-        else:
-            run = _matcher(_FLAT_ITEMS)(text, match.start(1))
-            kept.append(_SCALARS.sub("null", run[0]).translate(_NO_SPACES).rstrip(","))
+        if last_group is None:
+            value, position = _kept(text, position, inside, layer)
+        elif not inside:
+            value = "null"
+        elif not items and (run := _matcher(_FLAT_ITEMS)(text, match.start(1)))[0]:
+            value = _SCALARS.sub("null", run[0]).translate(_NO_SPACES).rstrip(",")
             position = run.end()
+        elif inside.arrived or match[1][0] in "[{":
+            value = match[1]
+        else:
+            value = _kept_inside(match[1], inside, layer)
+        kept.append(value)
     return f"[{','.join(kept)}]", match.end()
+
+
+def _kept_inside(written: str, selection: Selection, layer: int) -> str:
+    """Return what is kept of the JSON inside a string, or "null" if the paths name nothing in this scalar."""
+    if layer == MAX_LAYERS or not _matcher(_OPENS_INNER)(written, 0):
+        return "null"
+    inner = json.loads(written)
+    if not names_anything(inner, selection.paths):
+        return "null"
+    return _quoted_like(written, keep(inner, selection.paths, layer + 1))

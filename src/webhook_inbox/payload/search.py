@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 from webhook_inbox.payload import json_text, tokens
 from webhook_inbox.payload.content_types import BYTE_ORDER_MARKS, charset_of, decode, is_utf8, mark_of
 from webhook_inbox.payload.errors import Unreadable
-from webhook_inbox.payload.fields import steps_of
 from webhook_inbox.payload.file import File
 from webhook_inbox.payload.formats import files, parse
-from webhook_inbox.payload.paths import HERE, descend, is_index
+from webhook_inbox.payload.paths import HERE, descend_steps, steps_of
 
 # Where a text is that belongs to no field, such as one in an XML comment or in a body that cannot be parsed.
 WHOLE_BODY = "(body)"
@@ -29,10 +28,7 @@ class Match(NamedTuple):
     kind: tokens.Kind
 
     def is_within(self, path: str) -> bool:
-        left = {path}
-        for step in steps_of(self.field):
-            left = descend(left, step, in_list=is_index(step))
-        return bool(left & {HERE, "*"})
+        return bool(descend_steps({path}, steps_of(self.field)) & {HERE, "*"})
 
 
 def contains(body: bytes, text: str, content_type: str = "") -> bool:

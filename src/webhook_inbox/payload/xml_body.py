@@ -13,7 +13,7 @@ import xmltodict
 from webhook_inbox.payload.content_types import BYTE_ORDER_MARKS, charset_of, codec_of, decode, encode_like, mark_of
 from webhook_inbox.payload.errors import TooLarge, Unreadable
 from webhook_inbox.payload.json_text import MAX_DEPTH, resembles_json
-from webhook_inbox.payload.paths import HERE, descend
+from webhook_inbox.payload.paths import HERE, XML_TEXT, descend, descend_single, find, names_anything
 
 # 4 MB of ordinary XML has about 100,000 elements and attributes. Each costs up to 300 bytes once it is read.
 MAX_NODES = 250_000
@@ -28,6 +28,7 @@ _BARE_DOCTYPE = re.compile(rf"""((?:\s++|{_REMARK})*+)<!DOCTYPE(?:[^"'\[>]++|{_Q
 # These two read text that is known to be well formed.
 _TOKEN = re.compile(rf"""{_REMARK}|<!\[CDATA\[.*?]]>|<([^\s>/!]*+)(?:[^"'>]++|{_QUOTED})*+>|[^<]++""", re.DOTALL)
 _ATTRIBUTE = re.compile(rf"(\s++([^\s=]++)\s*+=\s*+)({_QUOTED})|\s++")
+_MAY_HOLD_JSON = re.compile(r"[\[{]|&#")
 
 
 @dataclass(slots=True)
@@ -130,19 +131,13 @@ def _document(body: bytes, content_type: str) -> list[str | _Element]:
     return opened[0].content
 
 
-def _inside(paths: set[str], name: str) -> set[str]:
-    left = descend(paths, name, in_list=False)
-    # An element that can repeat may also come once, and `name.*.id` must reach it then too.
-    return left | descend(left, "0", in_list=True)
-
-
 def _reaches(paths: set[str], name: str) -> bool:
     """Whether a path ends at this attribute or text."""
-    return bool(_inside(paths, name) & {HERE, "#text"})
+    return bool(descend_single(paths, name) & {HERE, XML_TEXT})
 
 
 def _reaches_text(element: _Element, paths: set[str]) -> bool:
-    return bool(paths & {HERE, "#text"}) if _is_plain(element) else _reaches(paths, "#text")
+    return bool(paths & {HERE, XML_TEXT}) if _is_plain(element) else _reaches(paths, XML_TEXT)
 
 
 def _is_plain(element: _Element) -> bool:
@@ -161,7 +156,7 @@ def _children(element: _Element, paths: set[str]) -> Iterator[tuple[str | _Eleme
         if isinstance(each, str):
             yield each, set(), False
         elif totals[each.name] == 1:
-            yield each, _inside(paths, each.name), False
+            yield each, descend_single(paths, each.name), False
         else:
             in_list = descend(paths, each.name, in_list=False)
             yield each, descend(in_list, str(seen[each.name]), in_list=True), bool(in_list)
@@ -192,7 +187,12 @@ def _kept(element: _Element, paths: set[str]) -> str:
 
 def _masked(element: _Element, paths: set[str]) -> str:
     def attribute(found: re.Match[str]) -> str:
-        return f'{found[1]}""' if found[2] and len(found[3]) > 2 and _reaches(paths, f"@{found[2]}") else found[0]
+        if not found[2] or len(found[3]) == 2:
+            return found[0]
+        name = f"@{found[2]}"
+        if _reaches(paths, name) or _names_inside(f"<a b={found[3]}/>", descend_single(paths, name), "a.@b"):
+            return f'{found[1]}""'
+        return found[0]
 
     if HERE in paths:
         return _emptied(element) if element.content or "=" in element.start else element.start + element.end
@@ -206,10 +206,23 @@ def _masked(element: _Element, paths: set[str]) -> str:
 
 
 def _leads_into_json(element: _Element, paths: set[str]) -> bool:
+    """Return whether a path may name a value in JSON that is the element's text. Such a text is masked whole."""
     if all(path.startswith("@") for path in paths):
         return False
-    text = "".join(each.removeprefix("<![CDATA[") for each in element.content if isinstance(each, str))
-    return resembles_json(re.sub("&(?:quot|#34|#x22);", '"', text))
+    pieces = [each for each in element.content if isinstance(each, str)]
+    text = "".join(piece.removeprefix("<![CDATA[") for piece in pieces)
+    if resembles_json(re.sub("&(?:quot|#34|#x22);", '"', text)):
+        return True
+    in_text = paths if _is_plain(element) else descend_single(paths, XML_TEXT)
+    # A comment between the pieces stands for each child, so that two pieces cannot come to spell "]]>".
+    return _names_inside(f"<a>{'<!---->'.join(pieces)}</a>", in_text, "a")
+
+
+def _names_inside(document: str, paths: set[str], place: str) -> bool:
+    """Return whether `paths` name a value in JSON that is the text at `place` in a small XML document."""
+    if not paths or not _MAY_HOLD_JSON.search(document):
+        return False
+    return names_anything(find(xmltodict.parse(document), place), paths)
 
 
 def _emptied(element: _Element) -> str:

@@ -3,15 +3,16 @@
 import hashlib
 import json
 from collections import Counter
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from webhook_inbox import payload
 from webhook_inbox.payload.content_types import JSON, MULTIPART, media_type
+from webhook_inbox.payload.paths import find_direct
 from webhook_inbox.senders.declare.declaration import Sender
-from webhook_inbox.senders.declare.templates import Field, fields_of
+from webhook_inbox.senders.declare.templates import Field, Texts, fields_of
 from webhook_inbox.senders.extract.batches import split, with_outer_fields
 from webhook_inbox.senders.extract.content import Content, unwrapped
 from webhook_inbox.senders.extract.credentials import without_credentials
@@ -48,7 +49,7 @@ def extract_events(reader: FieldReader, signed: bytes | None = None) -> list[Ext
         claims = reader.message() or b""
         reader = replace(reader, delivery=replace(reader.delivery, body=claims), content=Content(claims, JSON))
     items = split(sender, unwrapped(reader.content, dict(sender.inner)))
-    return [_extract(replace(reader, content=item, describes=True), batch) for item in items]
+    return [_extract(replace(reader, content=item, find_in_body=find_direct), batch) for item in items]
 
 
 @cache
@@ -70,10 +71,10 @@ def _id_is_unsigned(sender: Sender) -> bool:
 
 def _extract(reader: FieldReader, batch: _Batch) -> ExtractedEvent:
     sender, content = reader.sender, reader.content
-    occurred_at = reader.first(sender.occurred_at)
+    occurred_at = _described(reader, sender.occurred_at)
     return ExtractedEvent(
         id=_identity(reader, batch) if sender.deduplicate else None,
-        type=_label(reader.first(sender.type) or ""),
+        type=_label(_described(reader, sender.type) or ""),
         occurred_at=occurrence_time(occurred_at) if occurred_at else None,
         body=without_credentials(sender, reader.key, with_outer_fields(content)),
         content_type=_label(content.content_type),
@@ -81,6 +82,19 @@ def _extract(reader: FieldReader, batch: _Batch) -> ExtractedEvent:
         unreadable=content.unreadable,
         fingerprint=batch.fingerprint,
     )
+
+
+def _described(reader: FieldReader, texts: Texts) -> str | None:
+    """Return an event's type or time. Only if no template spells out a value do the paths get their full reach.
+
+    An id never gets that reach. An event that was stored under a hash must have the same id when it is retried.
+    """
+    value = reader.first(texts)
+    content = reader.content
+    if value is not None or not texts or content.unreadable:
+        return value
+    find_one = partial(payload.find_id, syntax=payload.syntax_of(content.body, content.content_type))
+    return replace(reader, find_in_body=find_one).first(texts)
 
 
 def _identity(reader: FieldReader, batch: _Batch) -> str | None:

@@ -16,7 +16,7 @@ from msgspec import Struct
 from webhook_inbox.payload.errors import Unreadable
 from webhook_inbox.payload.fields import wrapped_json
 from webhook_inbox.payload.formats import form_fields
-from webhook_inbox.payload.paths import find, find_id
+from webhook_inbox.payload.paths import find
 from webhook_inbox.senders.declare.declaration import Sender
 from webhook_inbox.senders.declare.subpaths import route_of
 from webhook_inbox.senders.declare.templates import (
@@ -64,8 +64,8 @@ class FieldReader(Struct, frozen=True):
     delivery: Delivery
     key: Key
     content: Content
-    describes: bool = False
-    """It reads an id, a type or a time, and not what is signed, so a path reaches as far as in `keep`."""
+    find_in_body: Callable[[Any, str], Any] = find
+    """Looks up `body:PATH`. What is signed needs `find`, but an id, a type or a time may be looked for more widely."""
 
     def first(self, texts: Texts) -> str | None:
         """The first of these templates in which no field is absent or blank."""
@@ -127,7 +127,7 @@ class FieldReader(Struct, frozen=True):
     def value(self, field: Field, *, structures: bool = False) -> bytes | None:
         if field.kind == "body" and field.name:
             # An optional field that holds an object must not pass for an absent one in a signed message.
-            found = (find_id if self.describes else find)(self.content.data, field.name)
+            found = self.find_in_body(self.content.data, field.name)
             value = _bytes_of(found, structures or field.optional or bool(field.filters))
         elif field.kind == "claim":
             claims = token.claims if (token := self.token()) else {}
