@@ -15,7 +15,7 @@ with atheris.instrument_imports(include=["webhook_inbox"]):
     from msgspec.structs import replace
 
     from webhook_inbox import payload, senders, units
-    from webhook_inbox.config import Source, hours
+    from webhook_inbox.config import Source, inbox_toml
     from webhook_inbox.payload import json_lines, multipart_form, url_form, xml_body  # noqa: F401 - they load lazily
     from webhook_inbox.payload.search import matches
     from webhook_inbox.receiver import gateway
@@ -91,7 +91,7 @@ def filter_a_body(data):
 
 
 def read_a_setting(data):
-    read = data.PickValueInList([units.seconds, units.size, hours.read_openings, hours.read_day_off])
+    read = data.PickValueInList([units.seconds, units.size, inbox_toml.read_openings, inbox_toml.read_day_off])
     with suppress(ValueError):
         read(data.ConsumeUnicode(64))
 

@@ -12,7 +12,7 @@ from tests.senders.endpoint import Endpoint
 from tests.support import SHOP, rows
 from webhook_inbox import units
 from webhook_inbox.aws.dynamodb import attributes
-from webhook_inbox.config import compile_environments, hours, inbox_toml, load_compiled
+from webhook_inbox.config import compile_environments, inbox_toml, load_compiled
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.model.event import EventRecord, new_event
 
@@ -26,7 +26,7 @@ def maybe(strategy):
     return st.none() | strategy
 
 
-@pytest.mark.parametrize("read", [units.seconds, units.size, hours.read_openings, hours.read_day_off])
+@pytest.mark.parametrize("read", [units.seconds, units.size, inbox_toml.read_openings, inbox_toml.read_day_off])
 @seeded
 @given(text | st.text("0123456789.:- ,smhdwkibonfri", max_size=20))
 def test_a_value_is_read_or_refused_with_the_fix(read, value):

@@ -13,7 +13,6 @@ from webhook_inbox.payload.formats import is_form
 from webhook_inbox.payload.paths import find, is_index
 from webhook_inbox.senders.compose.wrapping import in_format, wrapped
 from webhook_inbox.senders.declare.declaration import Sender
-from webhook_inbox.senders.declare.subpaths import path_for
 from webhook_inbox.senders.declare.templates import Field, Template, Texts, each, parse_templates
 from webhook_inbox.senders.extract.content import content_of, unwrapped
 from webhook_inbox.senders.extract.fields import FieldReader
@@ -67,7 +66,7 @@ class RequestBuilder:
         elif place.kind == "query":
             self.query = "&".join(filter(None, [self.query, urlencode({place.name: value})]))
         elif place.kind == "route":
-            self.path = path_for(self.sender, value)
+            self.path = self.sender.path_for(value)
         elif place.kind == "claim" and self.sender.body_is_jwt:
             data = self.reader().content.data
             has_parent = (name for name in place.names if find(data, name.partition(".")[0]) is not None)

@@ -187,7 +187,7 @@ def _fill_signed_fields(builder: RequestBuilder, now: float) -> None:
 
 def _put_token(builder: RequestBuilder, place: Field) -> None:
     from webhook_inbox.senders.compose import private_keys  # Only such a source pays for importing PyJWT.
-    from webhook_inbox.senders.verify import signed_tokens
+    from webhook_inbox.senders.verify import jwt
 
     scheme = builder.sender
     if scheme.body_is_jwt and not isinstance(builder.reader().content.data, dict):
@@ -196,7 +196,7 @@ def _put_token(builder: RequestBuilder, place: Field) -> None:
     shared = not is_asymmetric(scheme.algorithm)
     key = key_bytes(scheme, builder.key.secret)[0] if shared else private_keys.load(_private_half(scheme, builder.key))
     header = token_header(scheme.signer, builder.key)
-    token = builder.reader().prefix() + signed_tokens.sign(scheme.algorithm, key, claims, header)
+    token = builder.reader().prefix() + jwt.sign(scheme.algorithm, key, claims, header)
     if scheme.body_is_jwt:
         builder.body = b"{}" if place.name else token.encode()
     builder.put(place, token)

@@ -22,9 +22,9 @@ def published(sender: Sender, signer: Signer, private: str) -> str:
 
     if not signer.key_set:
         return private_keys.chain(private, next(iter(signer.names), "Local stand-in"), signer.extensions)
-    from webhook_inbox.senders.verify import signed_tokens
+    from webhook_inbox.senders.verify import jwt
 
-    return json.dumps(signed_tokens.jwk_of(sender.algorithm, private_keys.load(private).public_key()))
+    return json.dumps(jwt.jwk_of(sender.algorithm, private_keys.load(private).public_key()))
 
 
 def certificate_url(signer: Signer, key: Key) -> str:

@@ -18,7 +18,6 @@ from webhook_inbox.payload.fields import wrapped_json
 from webhook_inbox.payload.formats import form_fields
 from webhook_inbox.payload.paths import find
 from webhook_inbox.senders.declare.declaration import Sender
-from webhook_inbox.senders.declare.subpaths import route_of
 from webhook_inbox.senders.declare.templates import (
     Condition,
     Field,
@@ -88,10 +87,10 @@ class FieldReader(Struct, frozen=True):
         text, prefix = self.first(self.sender.signature) or "", self.prefix()
         if not self.sender.uses_jwt or text[: len(prefix)].lower() != prefix.lower():
             return None
-        from webhook_inbox.senders.verify import signed_tokens  # Only such a source pays for importing PyJWT.
+        from webhook_inbox.senders.verify import jwt  # Only such a source pays for importing PyJWT.
 
         bare = text[len(prefix) :].strip()
-        return Token(bare, *parts) if (parts := signed_tokens.unverified(bare)) else None
+        return Token(bare, *parts) if (parts := jwt.unverified(bare)) else None
 
     def render(self, template: Template, *, blanks: bool = True) -> bytes | None:
         pieces = []
@@ -173,7 +172,7 @@ class FieldReader(Struct, frozen=True):
             case "lines":
                 return _lines(self.content.data, field.name.split())
             case "route":
-                return route_of(self.sender, delivery.path)
+                return self.sender.route_of(delivery.path)
         return {"secret": self.key.secret, "method": delivery.method, "path": delivery.path}[field.kind]
 
     def _header(self, field: Field) -> str | None:
