@@ -8,8 +8,6 @@ from urllib.parse import urlencode, urlsplit
 
 import pytest
 from botocore.exceptions import NoCredentialsError
-from moto.core import DEFAULT_ACCOUNT_ID
-from moto.dynamodb.models import dynamodb_backends
 from msgspec.structs import replace
 
 from tests.deploy.processes import eventually
@@ -21,7 +19,6 @@ from webhook_inbox.tools import console
 from webhook_inbox.tools.admin import audit, changes, events
 from webhook_inbox.tools.console.api import Api
 from webhook_inbox.tools.console.preview import LONGEST_PREVIEW
-from webhook_inbox.tools.isolation import REGION
 
 FIRST = {"source": "payments", "id": "evt_1"}
 
@@ -167,17 +164,17 @@ def test_the_chart_sums_the_sources_metric_by_period(inbox, ask):
 
 def test_the_first_page_reads_about_as_many_items_of_2000_events_as_of_100(inbox, ask):
     operator, read = inbox.engine.operator, []
-    table = dynamodb_backends[DEFAULT_ACCOUNT_ID][REGION].tables[operator.table.name]
 
     def count(parsed, **_):
         batches = parsed.get("Responses", {}).values()
         read.append(len(parsed.get("Items", ())) + sum(map(len, batches)) + ("Item" in parsed))
 
     def reads_after_storing(numbers):
-        for number in numbers:  # Straight into moto, which takes seconds less than its API.
+        for number in numbers:
             now = inbox.clock() - 3000 + number
             record = new_event(("payments", "projects")[number % 2], f"evt_{number}", now, operator.config.shards)
-            table.put_item(attributes.encode(replace(retention.close(record, "done", now, 30 * 86400), rev="1")))
+            item = attributes.encode(replace(retention.close(record, "done", now, 30 * 86400), rev="1"))
+            operator.table.client.put_item(TableName=operator.table.name, Item=item)
         read.clear()
         replies = {name: ask(f"GET /api/{name}").value for name in ("status", "traffic", "events")}
         assert replies["events"]["events"][0]["id"] == f"evt_{numbers[-1]}"
