@@ -80,8 +80,11 @@ def _quoted_like(original: str, text: str) -> str:
     return json.dumps(text, ensure_ascii=original.isascii()).encode(errors="backslashreplace").decode()
 
 
-def _unescaped(name: str) -> str:
-    return str(json.loads(f'"{name}"')) if "\\" in name else name
+def _unescaped_name(member: re.Match[str]) -> str:
+    name: str = member[2]
+    if "\\" in name:
+        name = _DECODER.raw_decode(member.string, member.start(2) - 1)[0]
+    return name
 
 
 def _edit(text: str, selection: Selection, change: _Change) -> str:
@@ -115,7 +118,7 @@ def _find(text: str, start: int, selection: Selection | None, found: Callable[[i
         members, others = selection.members, selection.other_members
         while last_group := (match := _MEMBER(text, position)).lastindex:
             name, position = match[1], match.end()
-            inside = selection.member(_unescaped(match[2])) if name is None else members.get(name, others)
+            inside = selection.member(_unescaped_name(match)) if name is None else members.get(name, others)
             if last_group != 3:
                 position = _find(text, position, inside, found)
             elif inside and (inside.arrived or _matcher(_OPENS_INNER)(text, match.start(3))):
@@ -152,13 +155,13 @@ def _kept_members(text: str, position: int, selection: Selection, layer: int) ->
         name, value, position = match[1], match[3], match.end()
         if name is None:
             name = match[2]
-            inside = selection.member(_unescaped(name))
+            inside = selection.member(_unescaped_name(match))
         else:
             inside = members.get(name, others)
         if value is None:
             value, position = _kept(text, position, inside, layer)
         elif inside and not inside.arrived and value != "null":
-            if "{" not in value and "[" not in value and "\\" not in value:
+            if value[0] != '"' or value[1] not in " [{\\":
                 continue  # Most scalars plainly hold no JSON, and this test is quicker than a call.
             if (value := _kept_inside(value, inside, layer)) == "null":
                 continue

@@ -15,6 +15,7 @@ _RESEMBLES_JSON = re.compile(r'\s*+"?[\[\s]*+\{\s*+\\*+"')
 _TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} levels deep"
 
 _PUNCTUATION = re.compile(r"[\s,:]*")
+_CONTAINERS = (dict, list)
 _DECODER = json.JSONDecoder()
 
 
@@ -57,13 +58,13 @@ def _load_exactly(text: str) -> Any:
 
 
 def _check_depth(data: Any) -> None:
-    level = [data] if isinstance(data, (dict, list)) else []
+    level = [data] if isinstance(data, _CONTAINERS) else []
     for _ in range(MAX_DEPTH):
         level = [
             child
             for node in level
             for child in (node.values() if isinstance(node, dict) else node)
-            if isinstance(child, (dict, list))
+            if isinstance(child, _CONTAINERS)
         ]
         if not level:
             return

@@ -91,10 +91,17 @@ def _described(reader: FieldReader, texts: Texts) -> str | None:
     """
     value = reader.first(texts)
     content = reader.content
-    if value is not None or not texts or content.unreadable:
+    if value is not None or content.unreadable:
         return value
+    if not isinstance(content.data, list) and not _reads_below_the_top(texts):
+        return None
     find_one = partial(payload.find_id, syntax=payload.syntax_of(content.body, content.content_type))
     return replace(reader, find_in_body=find_one).first(texts)
+
+
+@cache
+def _reads_below_the_top(texts: Texts) -> bool:
+    return any(field.kind == "body" and "." in field.name for field in fields_of(texts))
 
 
 def _identity(reader: FieldReader, batch: _Batch) -> str | None:
