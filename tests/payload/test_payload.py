@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from webhook_inbox.payload import Unreadable, check_path, covers, find, keep, mask, parse
 from webhook_inbox.payload.content_types import FORM, JSON
-from webhook_inbox.payload.fields import MAX_FIELDS
+from webhook_inbox.payload.forms import MAX_FIELDS
 from webhook_inbox.payload.json_text import MAX_DEPTH, children
 from webhook_inbox.payload.search import matches
 

@@ -1,11 +1,20 @@
 """Read, filter and search bodies, in each of the formats that `formats` lists."""
 
-from webhook_inbox.payload.compression import inflate
+from webhook_inbox.payload.content_types import inflate
 from webhook_inbox.payload.errors import TooLarge, Unreadable
-from webhook_inbox.payload.file import File
-from webhook_inbox.payload.filters import keep, mask
-from webhook_inbox.payload.formats import as_json, files, form_fields, matched_paths, parse, syntax_of
-from webhook_inbox.payload.inner import ENCODINGS, unwrap
+from webhook_inbox.payload.formats import (
+    ENCODINGS,
+    as_json,
+    files,
+    form_fields,
+    keep,
+    mask,
+    matched_paths,
+    parse,
+    syntax_of,
+    unwrap,
+)
+from webhook_inbox.payload.forms import File
 from webhook_inbox.payload.paths import check_path, covers, find, find_id
 
 __all__ = [

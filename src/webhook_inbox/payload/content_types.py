@@ -3,10 +3,11 @@
 import codecs
 import encodings
 import re
+import zlib
 from encodings.aliases import aliases
 from functools import cache, lru_cache
 
-from webhook_inbox.payload.errors import Unreadable
+from webhook_inbox.payload.errors import TooLarge, Unreadable
 
 FORM = "application/x-www-form-urlencoded"
 JSON = "application/json"
@@ -22,6 +23,12 @@ _NOT_CHARSETS = r".*_codec|.*_escape|aliases|idna|mbcs|oem|punycode|rot_13|undef
 _NOT_READ_BY_BROWSERS = {"replacement", "x-user-defined"}
 # Browsers read these charsets with more letters than Python's codec of the same name has.
 _WIDER = {"gbk": "gb18030", "iso2022_jp": "iso2022_jp_ext"}
+
+_GZIP_FORMAT = 16 + zlib.MAX_WBITS
+# What is left of a slice is copied after each member, and a body may hold 200,000 empty members.
+# The gzip module takes 128 KB at a time, and so needs seconds for such a body.
+_SLICE = 4096
+_NOT_GZIP = "the body is declared as gzip, but is not gzip or is cut short"
 
 
 def media_type(content_type: str) -> str:
@@ -110,3 +117,24 @@ def _windows_letters(codec: str) -> str:
     """Browsers read a gap below 0xA0 as Latin-1's control character. U+FFFE marks the other gaps."""
     gaps = "".join(map(chr, range(0xA0))).ljust(256, "\ufffe")
     return "".join(bytes([byte]).decode(codec, "ignore") or gap for byte, gap in enumerate(gaps))
+
+
+def inflate(body: bytes, limit: int) -> bytes:
+    """The bytes that `body` holds, in one member or several. It stops reading once they pass `limit`."""
+    inflated, member = bytearray(), zlib.decompressobj(_GZIP_FORMAT)
+    for start in range(0, len(body), _SLICE):
+        data = body[start : start + _SLICE]
+        # Zeros may follow a member.
+        while data := data.lstrip(b"\0") if member.eof else data:
+            if member.eof:
+                member = zlib.decompressobj(_GZIP_FORMAT)
+            try:
+                inflated += member.decompress(data, limit + 1 - len(inflated))
+            except zlib.error:
+                raise Unreadable(_NOT_GZIP) from None
+            if len(inflated) > limit:
+                raise TooLarge(f"the body inflates to more than {limit:,} bytes")
+            data = member.unused_data
+    if not member.eof:
+        raise Unreadable(_NOT_GZIP)
+    return bytes(inflated)

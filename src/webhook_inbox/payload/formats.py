@@ -1,15 +1,17 @@
 """The table of formats, and what can be asked of a body in any of them."""
 
+import binascii
 import importlib
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import cache, partial
 from typing import Any, Protocol, cast
 
-from webhook_inbox.payload import json_body
-from webhook_inbox.payload.content_types import FORM, JSON, MULTIPART, media_type
+from webhook_inbox.payload import json_body, json_text
+from webhook_inbox.payload.content_types import FORM, JSON, MULTIPART, XML, decode, media_type
 from webhook_inbox.payload.errors import TooLarge, Unreadable
-from webhook_inbox.payload.fields import Fields, by_name, wrapped_json
-from webhook_inbox.payload.file import File
+from webhook_inbox.payload.forms import Fields, File, by_name, wrapped_json
 from webhook_inbox.payload.json_text import opens_json
 from webhook_inbox.payload.paths import Syntax, names_anything
 
@@ -19,6 +21,11 @@ _FORMATS = {
     r"(application|text)/xml|.*\+xml": "xml_body",
     r"(application|text)/(x-)?(ndjson|jsonl|json-?lines)": "json_lines",
 }
+
+
+ENCODINGS = ("json", "base64", "base64-json", "base64-xml")
+
+_URL_SAFE = str.maketrans("-_", "+/", " \t\r\n=")
 
 
 class Format(Protocol):
@@ -31,6 +38,21 @@ class Format(Protocol):
 class FormFormat(Protocol):
     def read_fields(self, body: bytes, content_type: str) -> Fields: ...
     def read_files(self, body: bytes, content_type: str) -> list[File]: ...
+
+
+class _EmptyBody:
+    """The format of a body with nothing in it, such as a ping's."""
+
+    def parse(self, body: bytes, content_type: str, exact: bool) -> Any:
+        return {}
+
+    def as_json(self, body: bytes, content_type: str) -> str:
+        return "{}"
+
+    def keep(self, body: bytes, content_type: str, paths: set[str]) -> bytes:
+        return body
+
+    mask = keep
 
 
 def parse(body: bytes, content_type: str, *, exact: bool = False) -> Any:
@@ -96,14 +118,21 @@ def _is_multipart(body: bytes, content_type: str) -> bool:
 
 
 def format_of(body: bytes, content_type: str) -> Format:
-    return cast(Format, importlib.import_module(f"{__package__}.{_module(body, content_type)}"))
+    return _format(_module(body, content_type))
+
+
+@cache
+def _format(module: str) -> Format:
+    if module == "empty":
+        return _EmptyBody()
+    return cast(Format, importlib.import_module(f"{__package__}.{module}"))
 
 
 def _module(body: bytes, content_type: str) -> str:
     if is_form(body, content_type):
         return "url_form"
     if not body or body.isspace():
-        return "empty_body"
+        return "empty"
     declared = media_type(content_type)
     module = None if declared == JSON else next((m for p, m in _FORMATS.items() if re.fullmatch(p, declared)), None)
     if module == "json_lines" and b"\n" not in body.strip():  # One line is a list of one, as two are a list of two.
@@ -128,3 +157,64 @@ def _is_json(body: bytes) -> bool:
     except Unreadable:
         return False
     return True
+
+
+def keep(body: bytes, content_type: str, paths: Iterable[str]) -> bytes:
+    """The body, in its own format, with only the fields at `paths`."""
+    return format_of(body, content_type).keep(body, content_type, set(paths))
+
+
+def mask(body: bytes, content_type: str, paths: Iterable[str]) -> bytes:
+    """The body, in its own format, with the fields at `paths` blanked. It is unchanged if it has none of them."""
+    return format_of(body, content_type).mask(body, content_type, set(paths))
+
+
+def unwrap(body: bytes, content_type: str, fields: Mapping[str, str]) -> tuple[bytes, str]:
+    """The payload as JSON, with each field decoded in place. `fields` maps a path to one of `ENCODINGS`.
+
+    A field that is absent, or is not what was declared, stays as it is. If none is decoded, so does the body.
+    """
+    if files(body, content_type):  # JSON could not hold them, so it stays a form.
+        if is_form(body, content_type):
+            return body, content_type
+        from webhook_inbox.payload import multipart_form
+
+        return multipart_form.with_json_fields(body, content_type, partial(_field, fields)), content_type
+    original = as_json(body, content_type)
+    text = _unwrapped(original, fields)
+    return (body, content_type) if text == original else (text.encode(), JSON)
+
+
+def _unwrapped(text: str, fields: Mapping[str, str]) -> str:
+    # An outer field goes first, since a path may lead through it.
+    for path in sorted(fields, key=lambda path: path.count(".")):
+        text = json_body.replace_values(text, {path}, partial(_decoded, encoding=fields[path]))
+    json_text.load_json(text)  # Two documents, one inside the other, can be too deep together.
+    return text
+
+
+def _field(fields: Mapping[str, str], name: str, value: str) -> str | None:
+    text = _unwrapped(original := json.dumps({name: value}), fields)
+    [(_, start, end)] = json_text.children(text)
+    return None if text == original else text[start:end]
+
+
+def _decoded(written: str, encoding: str) -> str:
+    if not written.startswith('"'):
+        return written
+    try:
+        value = json.loads(written)
+        content = value.encode() if encoding == "json" else _from_base64(value)
+        if encoding == "base64":
+            return json.dumps(decode(content, ""), ensure_ascii=False)
+        return as_json(content, XML if encoding == "base64-xml" else JSON).strip() if content.strip() else written
+    except TooLarge:
+        raise
+    except ValueError:
+        return written
+
+
+def _from_base64(text: str) -> bytes:
+    """Senders differ in the alphabet, in padding and in line breaks."""
+    digits = text.translate(_URL_SAFE)
+    return binascii.a2b_base64(digits + "=" * (-len(digits) % 4), strict_mode=True)

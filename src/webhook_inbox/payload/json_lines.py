@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from webhook_inbox.payload import json_edits, json_text
+from webhook_inbox.payload import json_body, json_text
 from webhook_inbox.payload.errors import TooLarge, Unreadable
 from webhook_inbox.payload.json_body import rewritten, text_of
 
@@ -24,12 +24,12 @@ def as_json(body: bytes, content_type: str) -> str:
 
 
 def keep(body: bytes, content_type: str, paths: set[str]) -> bytes:
-    kept = json_edits.keep(as_json(body, content_type), paths)
+    kept = json_body.keep_text(as_json(body, content_type), paths)
     return "".join(f"{item}\n" for item in _items(kept)).encode()
 
 
 def mask(body: bytes, content_type: str, paths: set[str]) -> bytes:
-    masked = json_edits.mask(text := as_json(body, content_type), paths)
+    masked = json_body.mask_text(text := as_json(body, content_type), paths)
     if masked == text:
         return body
     items, lines = _items(masked), text_of(body, content_type).split("\n")

@@ -2,15 +2,17 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
+from urllib.parse import unquote, unquote_plus
 
-from webhook_inbox.payload import json_text, tokens
+from webhook_inbox.payload import json_text
 from webhook_inbox.payload.content_types import BYTE_ORDER_MARKS, charset_of, decode, is_utf8, mark_of
 from webhook_inbox.payload.errors import Unreadable
-from webhook_inbox.payload.file import File
 from webhook_inbox.payload.formats import files, parse
+from webhook_inbox.payload.forms import File
 from webhook_inbox.payload.paths import HERE, descend_steps, steps_of
 
 # Where a text is that belongs to no field, such as one in an XML comment or in a body that cannot be parsed.
@@ -22,10 +24,49 @@ _MAIL = re.compile(rb"(?i)mime-version|content-transfer-encoding")
 # A field's path and its text.
 Texts = Iterable[tuple[str, str]]
 
+Kind = Literal["whole", "number", "part"]
+"""The token itself; the same digits where nothing says that they are an id; or part of a longer address or id."""
+
+# JSON in a string in JSON in a form is three layers; twice that leaves room.
+_LAYERS = 6
+# A number as long as a telephone number is not an amount by chance.
+_DISTINCTIVE_DIGITS = 10
+# How far to either side of a token its neighbours are read. An address has at most 64 letters before its @.
+_REACH = 80
+
+# A surrogate pair counts as one escape.
+_ESCAPE = r'\\(?:(?:u[dD][89abAB][0-9a-fA-F]{2}\\)?u[0-9a-fA-F]{4}|["\\/bfnrt])'
+# A run is bounded, since the matcher's memory grows with it. A plain first escape lets it skip to a backslash.
+_JSON_ESCAPES = re.compile(f"{_ESCAPE}(?:{_ESCAPE}){{0,255}}")
+_FORM_VALUE = re.compile(r'=[^\s"&]*')
+_PERCENT_ESCAPE = re.compile(r"%[0-9a-fA-F]{2}")
+_SOFT_BREAK = re.compile(r"=\r?\n")  # Of quoted-printable, as in an attached e-mail
+_ENTITY = r"&#?\w{1,32};"
+
+# A token goes on through the marks that join an address or an id. An apostrophe joins only names, as in o'brien.
+_JOINED_BEFORE = re.compile(r"(?:\w|(?<=\w)(?:[.+@-]|\\*['\u2019]))*\Z")
+_JOINED_AFTER = re.compile(r"(?:[.+@-]?\w)*")
+# Thai, Chinese, Japanese and Korean put no space before or after an address.
+_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u9fff\uac00-\ud7af]")
+# A byte that is not UTF-8 may be a letter of someone else's address.
+_UNDECODED = re.compile("[\ufffd\udc80-\udcff]")
+# What an escape beside a token hides, the next layer shows.
+_ESCAPE_BEFORE = re.compile(rf"{_ENTITY}[.+@'-]?\Z")
+_ESCAPE_AFTER = re.compile(rf"[.+@-]?(?:\\{{1,32}}u[0-9a-f]{{4}}|%[0-9a-f]{{2}}|{_ENTITY})")
+
+_PEOPLE = "account|buyer|client|contact|customer|guest|lead|member|owner|patient|payer|person|profile|recipient|sender"
+_PEOPLE += "|shopper|subscriber|user"
+# "Contact-ann@example.com" is Ann's address under a label, and "mary-ann@example.com" is not hers.
+_LABEL = re.compile(rf"(?:(?:{_PEOPLE}|e-?mail|export|id|invoice|order|receipt|ticket)[-_](?:\d+[-_])*)+")
+_FILE_TYPES = "csv|docx?|eml|gif|html?|ics|jpe?g|json|pdf|png|txt|vcf|xlsx?|xml|zip"
+_FILE_ENDING = re.compile(rf"(?:[-_][\w-]*)?\.(?:{_FILE_TYPES})")
+# The last word of a field's name, or the word before a number in a text.
+_NAMES_AN_ID = re.compile(rf"(?:{_PEOPLE}|(?<![a-z])(?:u?id|no|ref)|(?:{_PEOPLE})id|number|phone|reference)s?[\W_]*$")
+
 
 class Match(NamedTuple):
     field: str
-    kind: tokens.Kind
+    kind: Kind
 
     def is_within(self, path: str) -> bool:
         return bool(descend_steps({path}, steps_of(self.field)) & {HERE, "*"})
@@ -35,7 +76,7 @@ def contains(body: bytes, text: str, content_type: str = "") -> bool:
     """Whether `text` is anywhere in the body, even inside a word. This is for looking, and too loose for erasing."""
     data, attached = _parsed(body, content_type)
     texts = (json.dumps(data or "", ensure_ascii=False), _text(body, content_type), *(each for _, each in attached))
-    return any(tokens.may_hold(each, text) for each in texts)
+    return any(may_hold(each, text) for each in texts)
 
 
 def _parsed(body: bytes, content_type: str) -> tuple[Any, Texts]:
@@ -74,13 +115,13 @@ def matches(body: bytes, content_type: str, text: str) -> list[Match]:
     """Each field that holds `text`, with the names and the text of a multipart body's files."""
     data, attached = _parsed(body, content_type)
     found = matches_in(attached, text)
-    if tokens.may_hold(json.dumps(data, ensure_ascii=False), text):
+    if may_hold(json.dumps(data, ensure_ascii=False), text):
         found += matches_in(_texts(data), text)
-    return found or [Match(WHOLE_BODY, kind) for kind in tokens.kinds(_text(body, content_type), text, encoded=True)]
+    return found or [Match(WHOLE_BODY, kind) for kind in kinds(_text(body, content_type), text, encoded=True)]
 
 
 def matches_in(texts: Texts, text: str) -> list[Match]:
-    found = (Match(field, kind) for field, value in texts for kind in tokens.kinds(value, text, field=field))
+    found = (Match(field, kind) for field, value in texts for kind in kinds(value, text, field=field))
     return list(dict.fromkeys(found))
 
 
@@ -119,3 +160,83 @@ def _texts(data: Any) -> Iterator[tuple[str, str]]:
 def _joined(path: str, name: str) -> str:
     # Each value holds its own copy of its path, so one huge name must not be repeated in all of them.
     return f"{path}.{name}".removeprefix(".")[:_LONGEST_PATH]
+
+
+def kinds(text: str, token: str, *, field: str = "", encoded: bool = False) -> list[Kind]:
+    """The ways in which `token` stands in `text`, in any letter case. An `encoded` text may be a whole form."""
+    wanted, found = _fold(token.strip()), set[Kind | None]()
+    for layer in _layers(text, encoded) if wanted else ():
+        folded, start = _fold(layer), -1
+        while (start := folded.find(wanted, start + 1)) >= 0:
+            end = start + len(wanted)
+            found.add(_kind(folded[max(start - _REACH, 0) : start], wanted, folded[end : end + _REACH], field))
+            if "whole" in found:
+                return ["whole"]
+    return sorted(filter(None, found))
+
+
+def may_hold(text: str, token: str) -> bool:
+    """Whether `token` is anywhere in `text`, even inside a word."""
+    wanted = _fold(token.strip())
+    return any(wanted in _fold(layer) for layer in _layers(text, encoded=False))
+
+
+def _kind(before: str, wanted: str, after: str, field: str) -> Kind | None:
+    if wanted.isascii():
+        before, after = _UNSPACED.sub(" ", before), _UNSPACED.sub(" ", after)
+    before, after = _UNDECODED.sub("_", before), _UNDECODED.sub("_", after)
+    if before[-1:].isalnum() or after[:1].isalnum():
+        return None
+    if _hides(_ESCAPE_BEFORE.search(before)) or _hides(_ESCAPE_AFTER.match(after)):
+        return None
+    head, tail = (match[0] if match else "" for match in (_JOINED_BEFORE.search(before), _JOINED_AFTER.match(after)))
+    # No domain holds an underscore.
+    ends = not tail or _FILE_ENDING.fullmatch(tail) or ("@" in wanted and tail.startswith("_"))
+    if not ends or (head and not _LABEL.fullmatch(head)):
+        return None if wanted.isdecimal() else "part"
+    if not wanted.isdecimal() or len(wanted) >= _DISTINCTIVE_DIGITS:
+        return "whole"
+    # Part of a telephone number, or a cell of a row
+    if re.search(r"(?:\d\)? |,)\Z", before) or re.match(r" \d", after):
+        return "number"
+    return "whole" if _NAMES_AN_ID.search(before if re.search(r"[^\W\d]", before) else _words(field)) else "number"
+
+
+def _hides(escape: re.Match[str] | None) -> bool:
+    """`&copy;` is an escape, and `&other;` is not."""
+    return escape is not None and ("&" not in escape[0] or _entity(escape) != escape[0])
+
+
+def _words(field: str) -> str:
+    """`customerIds.0` is "customer ids"."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", field.removesuffix(".#text").rstrip("0123456789.[]")).lower()
+
+
+def _layers(text: str, encoded: bool) -> Iterator[str]:
+    for depth in range(_LAYERS):
+        yield text
+        previous, text = text, _unescape(text, is_form=encoded and depth == 0)
+        if text == previous:
+            break
+
+
+def _unescape(text: str, *, is_form: bool) -> str:
+    def form_value(match: re.Match[str]) -> str:
+        # Once a form is decoded, a plus is a plus, unless more escapes show a form inside the form.
+        encoded = is_form or _PERCENT_ESCAPE.search(match[0])
+        return unquote_plus(match[0]).replace("%", "%25") if encoded else match[0]
+
+    text = unquote(_FORM_VALUE.sub(form_value, _SOFT_BREAK.sub("", text)))
+    return re.sub(_ENTITY, _entity, _JSON_ESCAPES.sub(lambda match: str(json.loads(f'"{match[0]}"')), text))
+
+
+def _entity(match: re.Match[str]) -> str:
+    import html  # Its table of names is large, and only a search needs it.
+
+    return html.unescape(match[0])
+
+
+def _fold(text: str) -> str:
+    # Turkish pairs I with a dotless i, and a dotted capital with i, so all four count as one letter.
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return folded.replace("i\N{COMBINING DOT ABOVE}", "i").replace("\N{LATIN SMALL LETTER DOTLESS I}", "i")

@@ -7,11 +7,12 @@ from urllib.parse import quote_plus, unquote_to_bytes, urlencode
 
 from webhook_inbox.payload.content_types import charset_of, codec_of, is_utf8
 from webhook_inbox.payload.errors import TooLarge
-from webhook_inbox.payload.fields import (
+from webhook_inbox.payload.forms import (
     MAX_FIELDS,
     TOO_MANY,
     Changes,
     Fields,
+    File,
     as_file,
     json_of,
     kept,
@@ -20,7 +21,6 @@ from webhook_inbox.payload.fields import (
     text_of,
     value_of,
 )
-from webhook_inbox.payload.file import File
 from webhook_inbox.payload.json_text import opens_json
 
 # Unquoting holds about 250 bytes for each escape, so a long value is taken in slices that each end before one.

@@ -3,20 +3,21 @@
 import json
 import re
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from urllib.parse import urlencode
 
-from webhook_inbox.payload import multipart_form
+from webhook_inbox.payload import json_body, multipart_form
 from webhook_inbox.payload.content_types import FORM, JSON, MULTIPART, media_type
 from webhook_inbox.payload.errors import Unreadable
 from webhook_inbox.payload.formats import is_form
 from webhook_inbox.payload.paths import find, is_index
-from webhook_inbox.senders.compose.wrapping import in_format, wrapped
 from webhook_inbox.senders.declare.declaration import Sender
 from webhook_inbox.senders.declare.templates import Field, Template, Texts, each, parse_templates
 from webhook_inbox.senders.extract.content import content_of, unwrapped
 from webhook_inbox.senders.extract.fields import FieldReader
 from webhook_inbox.senders.types import Delivery, Key
+from webhook_inbox.senders.verify.algorithms import encode
 
 
 @dataclass
@@ -112,9 +113,9 @@ class RequestBuilder:
     def close_inner_fields(self) -> None:
         if self.is_draft:
             self.is_draft = False
-            self.write(json.loads(wrapped(self.body.decode(), dict(self.sender.inner))))
+            self.write(json.loads(_wrapped(self.body.decode(), dict(self.sender.inner))))
         if self.sample_format:
-            self.body, self.content_type = in_format(self.body, self.sample_format)
+            self.body, self.content_type = _in_format(self.body, self.sample_format)
 
 
 def content_type_of(body: bytes, declared: str) -> str:
@@ -146,3 +147,47 @@ def _set(node: Any, steps: list[str], value: Any) -> Any:
         return items
     members = node if isinstance(node, dict) else {}
     return members | {step: _set(members.get(step), rest, value)}
+
+
+def _wrapped(text: str, inner: dict[str, str]) -> str:
+    """A field that is text already stays as it is."""
+    for path in sorted(inner, key=lambda path: -path.count(".")):
+        text = json_body.replace_values(text, {path}, partial(_encoded, encoding=inner[path]))
+    return text
+
+
+def _in_format(sample: bytes, media_type: str) -> tuple[bytes, str]:
+    """JSON as a form, a multipart form or XML, with its Content-Type.
+
+    A form cannot nest, so nested JSON goes whole in its `payload` field. In a multipart form, a list is a file's name,
+    text and type.
+    """
+    data = json.loads(sample)
+    if media_type == FORM:
+        is_nested = any(isinstance(value, dict) for value in data.values())
+        return urlencode({"payload": sample} if is_nested else data).encode(), FORM
+    if media_type != MULTIPART:
+        return _as_xml(data).encode(), media_type
+    from urllib3 import encode_multipart_formdata
+
+    return encode_multipart_formdata({k: tuple(v) if isinstance(v, list) else v for k, v in data.items()})
+
+
+def _encoded(written: str, encoding: str) -> str:
+    if written.startswith(('"', "null")):
+        return written
+    if encoding == "json":
+        return json.dumps(written)
+    if encoding == "jwt":  # The signature around it covers it, so its own is never checked.
+        return json.dumps(f"e30.{encode(written.encode(), 'base64url')}.e30")
+    if encoding == "base64-xml":
+        written = _as_xml(json.loads(written))
+    return json.dumps(encode(written.encode(), "base64"))
+
+
+def _as_xml(document: object) -> str:
+    import xmltodict
+
+    if not isinstance(document, dict):
+        raise ValueError("a field that holds XML needs one outermost element. Give an object with one member.")
+    return xmltodict.unparse(document)

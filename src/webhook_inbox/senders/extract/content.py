@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from webhook_inbox import payload
-from webhook_inbox.payload import json_edits
+from webhook_inbox.payload import json_body
 from webhook_inbox.payload.content_types import FORM, JSON, charset_of
 from webhook_inbox.payload.json_text import opens_json
 from webhook_inbox.senders.declare.declaration import Sender
@@ -74,7 +74,10 @@ def unwrapped(content: Content, inner: dict[str, str]) -> Content:
     try:
         body, content_type = content.body, content.content_type
         if tokens := {path for path, encoding in inner.items() if encoding == "jwt"}:
-            body, content_type = json_edits.replace(payload.as_json(body, content_type), tokens, _claims).encode(), JSON
+            body, content_type = (
+                json_body.replace_values(payload.as_json(body, content_type), tokens, _claims).encode(),
+                JSON,
+            )
         return Content(*payload.unwrap(body, content_type, inner | dict.fromkeys(tokens, "base64-json")))
     except payload.Unreadable:
         return content

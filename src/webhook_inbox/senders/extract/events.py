@@ -13,18 +13,20 @@ from webhook_inbox.payload.content_types import JSON, MULTIPART, media_type
 from webhook_inbox.payload.paths import find_direct
 from webhook_inbox.senders.declare.declaration import Sender
 from webhook_inbox.senders.declare.templates import Field, Texts, fields_of
-from webhook_inbox.senders.extract.batches import split, with_outer_fields
+from webhook_inbox.senders.extract.batches import OUTER, split, with_outer_fields
 from webhook_inbox.senders.extract.content import Content, unwrapped
-from webhook_inbox.senders.extract.credentials import without_credentials
 from webhook_inbox.senders.extract.fields import FieldReader
 from webhook_inbox.senders.extract.times import occurrence_time
-from webhook_inbox.senders.types import ExtractedEvent, Refused
+from webhook_inbox.senders.types import ExtractedEvent, Key, Refused
 from webhook_inbox.units import DAY
 
 # A longer id is hashed. Real ones stay under 150 bytes, and this fits a DynamoDB key beside a source's name.
 MAX_ID_BYTES = 256
 # A type or a header is cut here, since no signature may cover it. Real ones stay under 100 characters.
 MAX_LABEL = 200
+
+# A shorter value could also stand elsewhere in the body, where cutting it out would do harm.
+_SHORTEST_DISTINCT = 16
 
 
 class _Batch(NamedTuple):
@@ -76,7 +78,7 @@ def _extract(reader: FieldReader, batch: _Batch) -> ExtractedEvent:
         id=_identity(reader, batch) if sender.deduplicate else None,
         type=_label(_described(reader, sender.type) or ""),
         occurred_at=occurrence_time(occurred_at) if occurred_at else None,
-        body=without_credentials(sender, reader.key, with_outer_fields(content)),
+        body=_without_credentials(sender, reader.key, with_outer_fields(content)),
         content_type=_label(content.content_type),
         headers=batch.headers,
         unreadable=content.unreadable,
@@ -152,3 +154,24 @@ def _label(text: str) -> str:
 
 def _sha256(value: bytes) -> str:
     return hashlib.sha256(value).hexdigest()
+
+
+def _without_credentials(sender: Sender, key: Key, content: Content) -> bytes:
+    """Raises Refused if the body seems to hold one that cannot be located."""
+    body = _without_declared(sender, content)
+    if sender.uses_token and len(key.secret) >= _SHORTEST_DISTINCT:  # Some senders echo the URL, with its token.
+        return body.replace(key.secret.encode(), b"")
+    return body
+
+
+def _without_declared(sender: Sender, content: Content) -> bytes:
+    tokens = fields_of(sender.signature) if sender.uses_token else ()
+    paths = [*sender.credentials, *(field.name for field in tokens if field.kind == "body")]
+    if not paths:
+        return content.body
+    if not content.unreadable:
+        in_outer_fields = [f"{OUTER}.{path}" for path in paths if sender.batch]
+        return payload.mask(content.body, content.content_type, paths + in_outer_fields)
+    if any(path.rstrip(".*").rpartition(".")[2].encode() in content.body for path in paths):
+        raise Refused("unreadable")
+    return content.body

@@ -14,8 +14,8 @@ from urllib.parse import parse_qsl, unquote_to_bytes
 from msgspec import Struct
 
 from webhook_inbox.payload.errors import Unreadable
-from webhook_inbox.payload.fields import wrapped_json
 from webhook_inbox.payload.formats import form_fields
+from webhook_inbox.payload.forms import wrapped_json
 from webhook_inbox.payload.paths import find
 from webhook_inbox.senders.declare.declaration import Sender
 from webhook_inbox.senders.declare.templates import (

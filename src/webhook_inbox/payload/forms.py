@@ -1,14 +1,15 @@
 """What URL-encoded and multipart forms share: the value of a list of fields, and the paths into it."""
 
+import base64
 import json
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
-from webhook_inbox.payload import json_edits, json_text
+from webhook_inbox.payload import json_body, json_text
 from webhook_inbox.payload.content_types import codec_of, decode, is_utf8
 from webhook_inbox.payload.errors import Unreadable
-from webhook_inbox.payload.file import File
 from webhook_inbox.payload.paths import AT_TEXT_FIELD, HERE, descend_steps, steps_of
 
 # Twilio sends about 40 fields and an order form a few hundred. Each costs memory before any signature check.
@@ -19,6 +20,22 @@ TOO_MANY = f"the form has more than {MAX_FIELDS:,} fields"
 Fields = list[tuple[str, str | None]]
 # The new text of each field that an edit changes, by its position. None drops the field.
 Changes = dict[int, str | None]
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    """The name of the form's field."""
+    filename: str
+    """As the sender wrote it, so it is not safe to use as a path."""
+    content_type: str
+    body: bytes = field(repr=False)
+
+
+def as_json_value(file: File) -> dict[str, str]:
+    """The file as a forwarded event or an export holds it."""
+    about = {"name": file.name, "filename": file.filename, "content_type": file.content_type}
+    return about | {"body_base64": base64.b64encode(file.body).decode()}
 
 
 def text_of(data: bytes, charset: str) -> str | None:
@@ -73,7 +90,7 @@ def kept(fields: Fields, paths: set[str], *, are_files: bool = False) -> Changes
     changes: Changes = {}
     for index, (text, left) in enumerate(_reached(fields, paths, are_files)):
         if HERE not in left:
-            changes[index] = json_edits.keep(text, left) if text and left else None
+            changes[index] = json_body.keep_text(text, left) if text and left else None
     return changes
 
 
@@ -85,7 +102,7 @@ def masked(fields: Fields, paths: set[str], *, are_files: bool = False) -> Chang
         if HERE in left or (left and text is None) or (may_name_any and "\ufffd" in fields[index][0]):
             changes[index] = None if are_files else ""
         elif left and text:
-            changes[index] = json_edits.mask(text, left)
+            changes[index] = json_body.mask_text(text, left)
     return {index: text for index, text in changes.items() if text is None or text != fields[index][1]}
 
 
