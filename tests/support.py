@@ -110,7 +110,7 @@ def counting(inbox, *roles):
 
 def items(inbox, kind=None):
     table = inbox.engine.operator.table
-    pages = table.client.get_paginator("scan").paginate(TableName=table.name)
+    pages = table.client.get_paginator("scan").paginate(TableName=table.name, ConsistentRead=True)
     return [item for page in pages for item in page["Items"] if kind in (None, item["kind"]["S"])]
 
 

@@ -11,18 +11,20 @@ from botocore.awsrequest import AWSResponse
 from botocore.exceptions import ClientError, EndpointConnectionError, ReadTimeoutError
 from urllib3 import HTTPResponse
 
-from tests.proof.model import refusal
 from tests.proof.scheduler import Process
 from tests.proof.transactions import HOLDS, Transactions
 from webhook_inbox.aws import clients
 from webhook_inbox.config import CANARY
 from webhook_inbox.tools.isolation import dummy_session
+from webhook_inbox.tools.local.expressions import refusal
 
 # Assumed, in seconds there and back. Each call takes from half to one and a half times this.
 LATENCY = {"dynamodb": 0.01, "sqs": 0.02, "s3": 0.04, "secretsmanager": 0.04, "sns": 0.04}
 # Past a lease, and short of the age at which a body with no row is an orphan.
 FREEZE = 345
 NOWHERE = "http://127.0.0.1:9"
+# For S3 and for DynamoDB: the field of a reply that says where the next page starts, and the parameter that takes it.
+_POSITIONS = {"NextContinuationToken": "ContinuationToken", "LastEvaluatedKey": "ExclusiveStartKey"}
 
 
 def patience_of(role):
@@ -137,9 +139,12 @@ class _Paginator:
         self._call = call
 
     def paginate(self, **parameters):
-        yield (page := self._call(**parameters))
-        while "NextContinuationToken" in page:
-            yield (page := self._call(**parameters, ContinuationToken=page["NextContinuationToken"]))
+        position = {}
+        while True:
+            yield (page := self._call(**parameters, **position))
+            position = {_POSITIONS[name]: page[name] for name in _POSITIONS if name in page}
+            if not position:
+                return
 
 
 _session = functools.cache(dummy_session)

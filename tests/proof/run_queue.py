@@ -3,11 +3,10 @@
 from collections import Counter, deque
 from functools import partial
 
-from tests.proof.model import refusal
+from webhook_inbox.tools.local.emulator import check_messages
 
 # Assumed, in seconds: from a message being visible, with a worker free, to its invocation.
 RECEIVING = 0.02
-LONGEST_DELAY, LARGEST_BATCH = 900, 10
 
 
 class Queue:
@@ -29,8 +28,7 @@ class Queue:
         self._dispatch()
 
     def send_message_batch(self, QueueUrl, Entries):
-        if not 0 < len(Entries) <= LARGEST_BATCH or any(each["DelaySeconds"] > LONGEST_DELAY for each in Entries):
-            raise refusal("InvalidParameterValue")
+        check_messages(Entries)
         for entry in Entries:
             for late in self.delays():
                 self._show(entry["MessageGroupId"], entry["MessageBody"], entry["DelaySeconds"] + late)

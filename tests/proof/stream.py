@@ -1,11 +1,10 @@
 """The table's stream and Lambda's mapping, as template.yaml sets it."""
 
-import json
 import zlib
 from base64 import b64encode
 from collections import deque
 
-from webhook_inbox.tools.local.engine import _matches
+from webhook_inbox.tools.local.engine import stream_filter
 from webhook_inbox.units import DAY
 
 # Lambda polls four times a second. The model waits this long before every batch, even when it is behind.
@@ -17,7 +16,7 @@ class Stream:
     def __init__(self, scheduler, mapping, shards, invoke):
         """`invoke(shard, event)` says whether the invocation succeeded."""
         self._scheduler, self._mapping, self._invoke = scheduler, mapping, invoke
-        self._filters = [json.loads(each["Pattern"]) for each in mapping["FilterCriteria"]["Filters"]]
+        self._passes_filter = stream_filter(mapping)
         self._shards, self._polling = [deque() for _ in range(shards)], set()
         self._enabled = True
         self.delays = lambda: (0,)
@@ -33,7 +32,7 @@ class Stream:
             self._start(shard)
 
     def add(self, item):
-        if any(_matches(each["dynamodb"]["NewImage"], item) for each in self._filters):
+        if self._passes_filter(item):
             image = item | ({"body": {"B": b64encode(item["body"]["B"]).decode()}} if "body" in item else {})
             record = {"dynamodb": {"NewImage": image}}
             shard = zlib.crc32(item["pk"]["S"].encode()) % len(self._shards)

@@ -1,4 +1,4 @@
-"""Holds the model to moto: each call of a flow goes to both, and their answers must agree."""
+"""Sends each call of a flow to the simulation's services and to moto. Their answers must agree."""
 
 import io
 from contextlib import nullcontext
@@ -7,15 +7,14 @@ import pytest
 from botocore.exceptions import ClientError
 
 from tests.proof.flows import FLOWS
-from tests.proof.model import DynamoDB
 from tests.proof.shop import CONFIG, Shop
 from tests.proof.world import STACK, TEMPLATE, World
 from webhook_inbox.aws.clients import error_code
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.tools.local import emulator
-from webhook_inbox.tools.local.resources import properties, provision
+from webhook_inbox.tools.local.resources import provision
 
-# Between them they make every kind of call.
+# These flows together make every kind of call.
 QUICK = (
     "erase",
     "replay_in_bulk",
@@ -27,7 +26,7 @@ QUICK = (
 
 
 def gist(reply):
-    """What the product reads of a reply."""
+    """Return the parts of a reply that the product reads."""
     found = [item for items in reply.get("Responses", {}).values() for item in items]
     items = [reply[name] for name in ("Item", "Attributes") if "pk" in reply.get(name, ())] + reply.get("Items", [])
     return {
@@ -47,7 +46,7 @@ def answer(call, ask):
         return error, (error_code(error), [each["Code"] for each in error.response.get("CancellationReasons", ())])
     said = gist(reply)
     if call.operation == "scan":
-        said["items"].sort(key=lambda item: item["pk"])
+        said["items"].sort(key=lambda item: (item["pk"], item["sk"]))
     return reply | ({"Body": io.BytesIO(said["body"])} if "Body" in reply else {}), said
 
 
@@ -56,6 +55,8 @@ def moto():
     emulator.shared().reset()
     clients = emulator.EmulatorClients(emulator.shared())
     provision(clients, TEMPLATE, STACK.environment, STACK.base_url)
+    emulator.shared().tables.clear()  # Calls to the inbox's table now reach its twin in moto.
+    clients("sqs").create_queue(QueueName=STACK.queue.rpartition("/")[2])
     clients("secretsmanager").delete_secret(SecretId=STACK.canary_key, ForceDeleteWithoutRecovery=True)
     clients("secretsmanager").create_secret(Name=STACK.canary_key)
     return clients
@@ -91,21 +92,3 @@ def test_the_model_answers_as_moto_does(moto, flow):
     assert answers
     for operation, ours, theirs in answers:
         assert ours == theirs, operation
-
-
-def test_a_transaction_is_refused_whole_as_moto_refuses_it(moto):
-    def put(pk):
-        item = attributes.key(pk) | {"rev": {"S": "new"}}
-        condition = {"ConditionExpression": "attribute_not_exists(pk) OR rev = :old"}
-        return {"TableName": STACK.table, "Item": item, "ExpressionAttributeValues": {":old": {"S": "old"}}} | condition
-
-    answers = []
-    for table in (DynamoDB(properties(TEMPLATE, "Table"), lambda: 0, lambda *_: None), moto("dynamodb")):
-        table.put_item(**put("taken"))
-        with pytest.raises(ClientError) as refused:
-            table.transact_write_items(TransactItems=[{"Put": put("free")}, {"Put": put("taken")}])
-        reasons = [each["Code"] for each in refused.value.response["CancellationReasons"]]
-        answers.append(
-            (error_code(refused.value), reasons, gist(table.scan(TableName=STACK.table, ConsistentRead=True)))
-        )
-    assert answers[0] == answers[1]

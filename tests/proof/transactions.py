@@ -1,6 +1,7 @@
 """DynamoDB refuses any write to an item while a transaction holds it. Neither moto nor MiniStack ever does."""
 
-from tests.proof.model import holds, key_of, refusal
+from webhook_inbox.aws.dynamodb.attributes import job_key
+from webhook_inbox.tools.local.expressions import refusal
 
 # Assumed, in seconds: how long a transaction holds each item whose condition is met, even if it is then cancelled.
 USUAL_HOLD = 0.01
@@ -9,12 +10,16 @@ HOLDS = {"conflict": 0.03, "blockade": 20}
 WRITES = ("put_item", "update_item", "transact_write_items")
 
 
+def _key(item):
+    return job_key(item["pk"]["S"], item["sk"]["S"])
+
+
 def keys_written(call):
     if call.operation not in WRITES:
         return []
     if call.operation == "transact_write_items":
-        return [key_of(each["Put"]["Item"]) for each in call.parameters["TransactItems"]]
-    return [key_of(call.parameters.get("Item") or call.parameters["Key"])]
+        return [_key(each["Put"]["Item"]) for each in call.parameters["TransactItems"]]
+    return [_key(call.parameters.get("Item") or call.parameters["Key"])]
 
 
 def can_conflict(call):
@@ -48,9 +53,8 @@ class Transactions:
         if blockaded:  # A brief conflict is no excuse for a second run.
             call.process.harmed = True
         for put in (each["Put"] for each in call.parameters.get("TransactItems", ())):
-            key = key_of(put["Item"])
-            stored = self._table.items.get(key, {})
-            if key not in held and holds(put["ConditionExpression"], put["ExpressionAttributeValues"], stored):
+            key = _key(put["Item"])
+            if key not in held and self._table.allows(**put):
                 self._held_until[key] = now + self.hold
         if held:
             self.conflicts += 1

@@ -50,7 +50,8 @@ class World(ExitStack):
         """The handlers, or None while they fail at import."""
         self.random, self.clock = random.Random(seed), Scheduler()
         self.log, self.observers = [], []
-        self.table = model.DynamoDB(properties(TEMPLATE, "Table"), self.clock, self._on_write)
+        self.table = model.LaggingTable(properties(TEMPLATE, "Table"), self.clock)
+        self.table.listeners.append(self._on_write)
         self.bucket, self.topic = model.S3(), model.SNS()
         self.queue = Queue(self.clock, properties(TEMPLATE, "RunQueue"), workers, self._process)
         self._account_limit, self._invocations = account_limit, 0
@@ -174,8 +175,9 @@ class World(ExitStack):
         process.main = self.clock.spawn(lambda: function(process), process)
         return process.main.result()
 
-    def _on_write(self, old, new):
-        for observer in self.observers:
-            observer(old, new)
-        if new:
-            self.stream.add(new)
+    def _on_write(self, changes):
+        for _, old, new in changes:
+            for observer in self.observers:
+                observer(old, new)
+            if new:
+                self.stream.add(new)

@@ -125,7 +125,7 @@ def test_the_receiver_verifies_and_stores_the_saved_event_without_the_developers
 
 
 def test_the_processor_runs_every_handler_each_time_and_leaves_the_inbox_alone(inbox, invoke):
-    before = inbox.engine.mirror.items()
+    before = dict(inbox.engine.table.items)
 
     replies, printed = invoke("processor", saved("processor"), saved("processor"))
 
@@ -134,7 +134,7 @@ def test_the_processor_runs_every_handler_each_time_and_leaves_the_inbox_alone(i
         statuses = {job["handler"]: job["status"] for job in jobs}
         assert statuses == {"default": "done", "limited": "done", "latest": "done", "broken": "retrying"}
         assert "KeyError: 'nothing'" in str(jobs)
-    assert (inbox.engine.mirror.items(), inbox.engine.next_batch()) == (before, None)
+    assert (inbox.engine.table.items, inbox.engine.next_batch()) == (before, None)
     assert inbox.engine.clients["operator"]("dynamodb").list_tables()["TableNames"] == ["local.events"]
 
 

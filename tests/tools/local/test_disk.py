@@ -73,14 +73,14 @@ def test_any_item_and_object_is_kept_and_a_failed_transaction_leaves_nothing(inb
 
     def kept():
         query = {"KeyConditionExpression": "pk = :pk", "ExpressionAttributeValues": {":pk": {"S": "new"}}}
-        return table.client.query(TableName=table.name, **query)["Items"]
+        return table.client.query(TableName=table.name, ConsistentRead=True, **query)["Items"]
 
     table.client.transact_write_items(TransactItems=[put("job#a"), put("job#b")])
-    inbox.engine.next_batch()
+    inbox.engine.table.listeners.append((changes := []).extend)
     with pytest.raises(ClientError):
         table.client.transact_write_items(TransactItems=[put("job#c"), put("job#a")])
     inbox.engine.operator.store.bucket.put("other/a", b"kept")
-    assert inbox.engine.emulator.take_stream(table.name) == []
+    assert changes == []
     before = kept()
 
     restart()

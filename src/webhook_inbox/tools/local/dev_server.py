@@ -113,7 +113,7 @@ class DevServer:
         self.engine = Engine(
             config, template, write=self._note, environment=self._environment, base_url=self.url, disk=disk
         )
-        self.engine.mirror.listeners.append(self._outcomes.note)
+        self.engine.table.listeners.append(self._outcomes.note)
         leases.lapse(self.engine)
 
     def _serve_containers(self, stack: ExitStack) -> str:
@@ -154,7 +154,8 @@ class DevServer:
             with self._ticking:
                 if not self._containers.has_watchdog:
                     self.engine.tick()
-            self.engine.mirror.expire(self.engine.clock())
+            self.engine.expire()
+            self.engine.emulator.free_memory()
             self._put_metrics()
             self._stopping.wait(_TICK_EVERY)
 

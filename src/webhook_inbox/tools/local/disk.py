@@ -1,35 +1,44 @@
-"""What `inbox dev` keeps over a restart: items, objects and secrets as AWS would hold them, in one SQLite file."""
+"""Keeps the items, objects and secrets of `inbox dev` over a restart, in one SQLite file."""
 
 import sqlite3
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+import msgspec
+from werkzeug import Request
+
+from webhook_inbox.aws.clients import Clients
 from webhook_inbox.errors import InboxError
+from webhook_inbox.runtime.stack import Stack
+from webhook_inbox.tools.local.emulator import Emulator
 from webhook_inbox.tools.local.pull import MARK
+from webhook_inbox.tools.local.table import Change, key_of
 
 FILE = Path(".inbox", "dev.sqlite")
-# What is deleted is overwritten, and the journal goes with each commit, so an erased payload leaves no trace.
-# A kill loses nothing that the system has been handed, so no write waits for the disk.
+# SQLite overwrites what is deleted and removes its journal at each commit, so an erased payload leaves no trace.
+# No write waits for the disk, since the operating system keeps what it was handed even if the process is killed.
 _SETUP = """
 PRAGMA secure_delete = ON;
 PRAGMA synchronous = OFF;
 CREATE TABLE IF NOT EXISTS saved (kind TEXT, name TEXT, value BLOB, PRIMARY KEY (kind, name));
 """
+_SECRET_CHANGES = tuple(f"secretsmanager.{verb}" for verb in ("Create", "Put", "Update", "Delete"))
 
 
 class Saved(NamedTuple):
     kind: Literal["item", "object", "secret"]
     name: str
     value: bytes | None
-    """None once it is deleted."""
+    """None if the entry is to be deleted."""
 
 
 class Disk:
-    """For one thread at a time."""
+    """The SQLite file. Only one thread at a time may use it."""
 
     def __init__(self, root: Path, *, fresh: bool = False) -> None:
-        self._path, self._pulled = root / FILE, set[str]()
+        self._path = root / FILE
+        self._pulled: set[str] = set()
         if fresh:
             for file in self._path.parent.glob(f"{FILE.name}*"):
                 file.unlink()
@@ -44,7 +53,7 @@ class Disk:
             raise InboxError(f"{self._path} cannot be read: {error}. `inbox dev --fresh` deletes it.") from None
 
     def save(self, changes: Iterable[Saved]) -> None:
-        """All of them or none."""
+        """Save the changes in one transaction, leaving out all that belongs to an event from `inbox pull`."""
         with self._database:
             for change in changes:
                 if change.name.startswith(MARK):
@@ -58,5 +67,57 @@ class Disk:
         self._database.close()
 
     def _is_pulled(self, change: Saved) -> bool:
-        """Whatever comes of an event, such as its body or a step's mark, names the digest in its key."""
+        """All that belongs to an event, such as its body or a step's mark, contains the digest from the event's key."""
         return any(digest in change.name or digest.encode() in (change.value or b"") for digest in self._pulled)
+
+
+class Persistence:
+    """Connects the emulator to the disk, so that each write is saved before it is acknowledged."""
+
+    def __init__(self, disk: Disk, emulator: Emulator, stack: Stack) -> None:
+        self._disk, self._emulator = disk, emulator
+        self._table, self._bucket = emulator.tables[stack.table], stack.bucket
+        self._saved_secrets: dict[str, str] = {}
+
+    def resume(self, clients: Clients) -> None:
+        """Load what was saved into a newly provisioned stack, and save every change from then on."""
+        items = []
+        for kind, name, value in self._disk.load():
+            if kind == "item":
+                items.append(msgspec.json.decode(value or b""))
+            elif kind == "object":
+                self._emulator.put_object(self._bucket, name, value or b"")
+            else:
+                _restore_secret(clients, name, (value or b"").decode())
+        self._table.write({key_of(item): item for item in items})
+        self._saved_secrets = self._emulator.secrets()
+        self._table.listeners.append(self._save_items)
+        self._emulator.listeners.append(self._save_effect)
+
+    def _save_items(self, changes: list[Change]) -> None:
+        self._disk.save(
+            Saved("item", " ".join(key), msgspec.json.encode(item) if item else None) for key, _, item in changes
+        )
+
+    def _save_effect(self, request: Request) -> None:
+        """Save the object or the secrets that a request to moto has changed."""
+        bucket, _, key = request.path.removeprefix("/").partition("/")
+        if bucket == self._bucket and key and request.method not in ("GET", "HEAD"):
+            self._disk.save([Saved("object", key, self._emulator.get_object(bucket, key))])
+        elif request.headers.get("X-Amz-Target", "").startswith(_SECRET_CHANGES):
+            self._save_secrets()
+
+    def _save_secrets(self) -> None:
+        before, now = self._saved_secrets, self._emulator.secrets()
+        deleted = [Saved("secret", name, None) for name in before.keys() - now.keys()]
+        changed = [Saved("secret", name, text.encode()) for name, text in now.items() - before.items()]
+        self._disk.save(deleted + changed)
+        self._saved_secrets = now
+
+
+def _restore_secret(clients: Clients, name: str, text: str) -> None:
+    client = clients("secretsmanager")
+    try:
+        client.put_secret_value(SecretId=name, SecretString=text)
+    except client.exceptions.ResourceNotFoundException:  # A handler made this secret, so the stack lacks it.
+        client.create_secret(Name=name, SecretString=text)

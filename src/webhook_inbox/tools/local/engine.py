@@ -6,23 +6,24 @@ Unlike AWS, the indexes never lag, the stream has one shard, one job runs at a t
 import json
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from webhook_inbox.aws import clients, sqs
 from webhook_inbox.aws.dynamodb import attributes
+from webhook_inbox.aws.dynamodb.attributes import Attributes
 from webhook_inbox.config import DEFAULT_ENVIRONMENT, Config
-from webhook_inbox.model.job import TIMED
 from webhook_inbox.receiver.handler import Receiver
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.runtime.telemetry import Line
 from webhook_inbox.senders import Delivery, Key, Reply
 from webhook_inbox.senders.verify.keys import local_certificates
 from webhook_inbox.tools.local import emulator, local_keys
-from webhook_inbox.tools.local.disk import Disk
+from webhook_inbox.tools.local.disk import Disk, Persistence
 from webhook_inbox.tools.local.gateway_events import event_for
 from webhook_inbox.tools.local.invocation import Invocation
 from webhook_inbox.tools.local.resources import properties, provision
+from webhook_inbox.tools.local.table import Change, key_of
 from webhook_inbox.units import Clock
 from webhook_inbox.watchdog.handler import Watchdog
 
@@ -53,24 +54,16 @@ class Engine:
         self.clients = {role: emulator.EmulatorClients(self.emulator, timeouts) for role, timeouts in roles.items()}
         self.stack = provision(self.clients["operator"], template, environment, base_url)
         mapping = properties(template, "ProcessorMapping")
-        self._filters = [json.loads(each["Pattern"]) for each in mapping["FilterCriteria"]["Filters"]]
-        self._batch_size = mapping["BatchSize"]
+        self._passes_filter, self._batch_size = stream_filter(mapping), mapping["BatchSize"]
         self._stream: deque[dict[str, Any]] = deque()
-        self.mirror = self.emulator.mirror(self.stack.table, self.stack.bucket, self.clients["operator"])
-        self.queue = self.emulator.run_queue(self.stack.queue, self._starts_at, clock)
+        self.table = self.mirror = self.emulator.tables[self.stack.table]
+        self.table.listeners.append(self._add_to_stream)
+        self.queue = self.emulator.queues[self.stack.queue] = emulator.EmulatedQueue(clock, self._starts_at)
         if disk:
-            self._resume(disk)
+            # The stream and the run queue are not saved. Loading the items puts every open job on the stream again.
+            Persistence(disk, self.emulator, self.stack).resume(self.clients["operator"])
+            self.expire()
         self.configure(config)
-
-    def _resume(self, disk: Disk) -> None:
-        """The stream and the run queue are not saved, so each job that may have been on one is put on the stream."""
-        self.mirror.restore(disk.load())
-        self.mirror.listeners.append(disk.save)
-        self.mirror.expire(self.clock())
-        self._offer({"dynamodb": {"NewImage": item}} for item in self.mirror.items())
-
-    def _offer(self, records: Iterable[dict[str, Any]]) -> None:
-        self._stream.extend(record for record in records if any(_matches(each, record) for each in self._filters))
 
     def configure(self, config: Config) -> None:
         """Start new functions on the same events, as a deploy would."""
@@ -105,17 +98,10 @@ class Engine:
 
     def next_batch(self) -> StreamEvent | None:
         """What the stream's mapping or, failing that, the run queue's would give the processor now."""
-        self._offer(self.emulator.take_stream(self.stack.table))
         batch = [self._stream.popleft() for _ in range(min(self._batch_size, len(self._stream)))]
-        if not batch and (first := self.queue.first()) and first[0] <= self.clock():
-            self.queue.remove(first[1])
-            batch = [{"eventSource": "aws:sqs", "body": first[1]}]
+        if not batch and (key := self.queue.receive()):
+            batch = [{"eventSource": "aws:sqs", "body": key}]
         return {"Records": batch} if batch else None
-
-    def _starts_at(self, key: str) -> float:
-        item = self.mirror.item(attributes.key_of_job(key)) or {}
-        is_timed = item.get("status", {}).get("S") in TIMED
-        return float(item.get("due_at" if is_timed else "lease_until", {}).get("N", 0))
 
     def put_back(self, batch: StreamEvent) -> None:
         """A mapping offers a batch again when its invocation fails."""
@@ -128,9 +114,30 @@ class Engine:
         """One run of the watchdog."""
         return self.watchdog({}, self.invocation("Watchdog"))
 
+    def expire(self) -> None:
+        """Delete the items whose TTL has passed."""
+        with self.emulator.lock:
+            self.table.expire(self.clock())
+
+    def _add_to_stream(self, changes: list[Change]) -> None:
+        for key, old, new in changes:
+            if new and self._passes_filter(new):
+                change = {"Keys": attributes.key(*key), "NewImage": new}
+                self._stream.append({"eventName": "MODIFY" if old else "INSERT", "dynamodb": change})
+
+    def _starts_at(self, job_key: str) -> float:
+        item = self.table.items.get(key_of(attributes.key_of_job(job_key)))
+        return attributes.decode_job(item).starts_at if item and attributes.is_readable(item) else 0
+
     def _certificate(self, url: str) -> bytes:
         """Local mode fetches nothing: a generated key stands in for the sender's certificate."""
         return local_certificates([key for keys in self.operator.signing_keys().values() for key in keys])(url)
+
+
+def stream_filter(mapping: dict[str, Any]) -> Callable[[Attributes], bool]:
+    """Return a test of whether the stream's mapping in template.yaml passes a written item to the processor."""
+    patterns = [json.loads(each["Pattern"]) for each in mapping["FilterCriteria"]["Filters"]]
+    return lambda item: any(_matches(pattern, {"dynamodb": {"NewImage": item}}) for pattern in patterns)
 
 
 def _matches(pattern: Any, value: Any) -> bool:

@@ -203,9 +203,9 @@ class Inbox:
         end = self.clock() + seconds(duration)
         self.process()
         while self.clock() < end:
-            queued, due_at = self.engine.queue.first(), self._next_due()
-            if queued and queued[0] <= min(end, max(due_at, self.clock()) + MINUTE):
-                self.clock.move_to(queued[0])
+            queued_at, due_at = self.engine.queue.next_at(), self._next_due()
+            if queued_at <= min(end, max(due_at, self.clock()) + MINUTE):
+                self.clock.move_to(queued_at)
             elif due_at < end:
                 self.clock.move_to(due_at + 0.001)
                 if not waking.wake_jobs(WatchdogRun(self.engine.services("watchdog"), MINUTE, self.post)):
@@ -217,7 +217,7 @@ class Inbox:
         self._schedule_own_listings()
         self.engine.tick()
         self.process()
-        self.engine.mirror.expire(self.clock())
+        self.engine.expire()
 
     def event(self, source: str, id: str) -> StoredEvent:
         """The event as an operator would see it now."""

@@ -1,8 +1,8 @@
 """Ends the leases of a process that is known to be dead. In AWS nobody knows, and they last for minutes."""
 
+from webhook_inbox.aws.dynamodb.attributes import Attributes
 from webhook_inbox.model.item import random_id
 from webhook_inbox.tools.local.engine import Engine
-from webhook_inbox.tools.local.sorted_index import Attributes
 
 # The wait doubles with each attempt up to this, so that a handler that always crashes leaves time to fix it.
 _LONGEST_WAIT = 60
@@ -11,9 +11,11 @@ _LONGEST_WAIT = 60
 def lapse(engine: Engine) -> None:
     """No function may be running. It goes by attributes, so it serves every kind of item."""
     now = engine.clock()
-    for item in engine.mirror.items():
-        if _number(item, "lease_until") > now:
-            engine.mirror.put(item | {"lease_until": {"N": "0"}, "rev": {"S": random_id()}} | _due_soon(item, now))
+    with engine.emulator.lock:
+        for key, item in list(engine.table.items.items()):
+            if _number(item, "lease_until") > now:
+                lapsed = item | {"lease_until": {"N": "0"}, "rev": {"S": random_id()}} | _due_soon(item, now)
+                engine.table.write({key: lapsed})
 
 
 def _due_soon(item: Attributes, now: float) -> Attributes:

@@ -1,6 +1,5 @@
 """Lines for the outcomes that no function logs, such as a last attempt that crashed, a delay or a discard."""
 
-import json
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -8,7 +7,7 @@ from typing import Any
 
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.runtime.telemetry import Line
-from webhook_inbox.tools.local.disk import Saved
+from webhook_inbox.tools.local.table import Change, Key
 
 _UNLOGGED = ("failed", "discarded", "superseded", "scheduled")
 
@@ -16,18 +15,18 @@ _UNLOGGED = ("failed", "discarded", "superseded", "scheduled")
 class Outcomes:
     def __init__(self) -> None:
         self._lines: deque[Line] = deque()
-        self._started_at, self._told = time.time(), dict[str, tuple[str, float]]()
+        self._started_at, self._told = time.time(), dict[Key, tuple[str, float]]()
         self._ids: dict[str, str] = {}
         """By the key of each event that has job items, since those do not hold its id."""
 
-    def note(self, changes: list[Saved]) -> None:
-        items = {name: attributes.plain(json.loads(value)) for kind, name, value in changes if kind == "item" and value}
+    def note(self, changes: list[Change]) -> None:
+        items = {key: attributes.plain(item) for key, _, item in changes if item}
         self._ids |= {item["pk"]: item.get("id", "") for item in items.values() if item.get("jobs")}
         for name, item in items.items():
             if item.get("status") in _UNLOGGED and not item.get("jobs"):
                 self._tell(name, item)
 
-    def _tell(self, name: str, job: dict[str, Any]) -> None:
+    def _tell(self, name: Key, job: dict[str, Any]) -> None:
         status, at = job["status"], job.get("finished_at") or job.get("ready_at") or 0
         if at > self._started_at and self._told.get(name) != (status, at):
             self._told[name] = status, at

@@ -10,6 +10,8 @@ from webhook_inbox.runtime.stack import Stack
 from webhook_inbox.tools.isolation import REGION
 
 ACCOUNT = "123456789012"  # moto's
+# The names of all the inbox's own tables start with this, as they start with STACK.events in AWS.
+TABLE = "local.events"
 # A secret that only local mode has. It says what each key and handler secret was made from.
 ORIGINS = "local-origins"
 # So is this. It has the keys of the receiver under `sam local invoke`.
@@ -23,7 +25,7 @@ def local_stack(environment: str, base_url: str) -> Stack:
     return Stack(
         name="local",
         environment=environment,
-        table="local.events",
+        table=TABLE,
         bucket="local-bodies",
         keys="local-keys",
         canary_key="local-canary",
@@ -43,11 +45,9 @@ def properties(template: dict[str, Any], logical_id: str) -> dict[str, Any]:
 
 def provision(clients: Clients, template: dict[str, Any], environment: str, base_url: str) -> Stack:
     stack, table = local_stack(environment, base_url), properties(template, "Table")
-    stream = {"StreamEnabled": True, **table["StreamSpecification"]}
-    clients("dynamodb").create_table(TableName=stack.table, StreamSpecification=stream, **shape(table))
+    clients("dynamodb").create_table(TableName=stack.table, **shape(table))
     clients("sns").create_topic(Name=stack.topic.rpartition(":")[2])
     clients("s3").create_bucket(Bucket=stack.bucket)
-    clients("sqs").create_queue(QueueName=stack.queue.rpartition("/")[2])
     for name in (stack.keys, stack.handler_secrets, ORIGINS, CONTAINER_KEYS):
         clients("secretsmanager").create_secret(Name=name)
     clients("secretsmanager").create_secret(Name=stack.canary_key, SecretString=secrets.token_hex())
