@@ -26,7 +26,7 @@ from webhook_inbox.senders.verify.keys import generate_key
 from webhook_inbox.tools.isolation import isolated
 from webhook_inbox.tools.local.gateway_events import event_for
 from webhook_inbox.tools.project import Project, bundle
-from webhook_inbox.tools.project.bundle import interpreter
+from webhook_inbox.tools.project.bundle.commands import find_python
 from webhook_inbox.tools.project.cloudformation import properties
 
 Json = dict[str, Any]
@@ -109,7 +109,7 @@ class Rig:
     def __init__(self, folder: Path, project: Project, keys: dict[str, Key], aws: endpoint.Endpoint) -> None:
         self.folder, self.project, self.keys, self.endpoint = folder, project, keys, aws
         self.starter = bundles.copy_project(folder / "starter")
-        self.python = interpreter.find(project)
+        self.python = find_python(project)
         self.url = aws.listen()
         self._stack = replace(_STACK, base_url=self.url + endpoint.GATEWAY)
         self.variables = isolated({}, self.url) | _USUAL_VARIABLES | _TRACE

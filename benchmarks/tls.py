@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from benchmarks.rig import Rig
-from webhook_inbox.aws.roots import AMAZON_ROOTS
+from webhook_inbox.aws.clients import AMAZON_ROOTS
 
 
 def self_signed() -> tuple[bytes, bytes]:

@@ -10,7 +10,7 @@ import click
 
 from webhook_inbox.config import CANARY
 from webhook_inbox.config.inbox_toml import key_variable
-from webhook_inbox.quarantine.reasons import REFUSAL_REASONS, REFUSED
+from webhook_inbox.quarantine.reasons import REFUSED, reason_named
 from webhook_inbox.runtime.telemetry import Line
 from webhook_inbox.senders import Key
 from webhook_inbox.tools.cli import options, output
@@ -108,7 +108,7 @@ def _print(line: Line) -> None:
         *(str(line[name]) for name in ("source", "id", "type", "task") if line.get(name)),
         *([f"[{line['handler']}]"] if line.get("handler") else []),
         *([f"(attempt {line['attempt']})"] if line.get("attempt", 1) > 1 else []),
-        *([f"- {REFUSAL_REASONS.get(line['reason'], line['reason'])}"] if "reason" in line else []),
+        *([f"- {reason_named(line['reason']).explanation}"] if "reason" in line else []),
         *([f"- {line['error']}"] if "error" in line else []),
         *[f"at {frame.rpartition(_HANDLERS)[2]}" for frame in line.get("frames", ()) if _HANDLERS in frame][-1:],
         *([f"- {line['status']}"] if "status" in line else []),

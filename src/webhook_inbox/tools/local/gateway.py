@@ -3,7 +3,6 @@
 from werkzeug import Request, Response
 
 from webhook_inbox.senders import Delivery
-from webhook_inbox.senders.declare.subpaths import route_of
 from webhook_inbox.tools.local.engine import Engine
 
 
@@ -11,7 +10,7 @@ def answer(engine: Engine, request: Request, base_url: str) -> Response:
     sources = (*engine.config.sources.values(), engine.config.canary)
     segment, _, subpath = request.path.strip("/").partition("/")
     source = next((each for each in sources if segment in each.paths), None)
-    if source is None or (subpath and route_of(source.sender, subpath) is None):
+    if source is None or (subpath and source.sender.route_of(subpath) is None):
         return Response("Not Found", 404)
     headers = {name.lower(): value for name, value in request.headers.items()}
     query = request.query_string.decode("latin-1")

@@ -12,7 +12,7 @@ import pytest
 from botocore.client import BaseClient
 from botocore.credentials import Credentials
 
-from webhook_inbox.config import DEFAULT_ENVIRONMENT
+from webhook_inbox.config import DEFAULT_ENVIRONMENT, is_loopback
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.tools import isolation
 from webhook_inbox.tools.local import emulator
@@ -75,5 +75,5 @@ def _may_hold_real_keys(client: Any) -> bool:
     credentials = client._request_signer._credentials
     if type(credentials) is not Credentials:  # Reading a role's keys would fetch them.
         return credentials is not None
-    is_local = urlsplit(client.meta.endpoint_url).hostname in ("127.0.0.1", "localhost")
+    is_local = is_loopback(urlsplit(client.meta.endpoint_url).hostname)
     return credentials.access_key != isolation.DUMMY_KEY and not (is_local and credentials.method != "env")
