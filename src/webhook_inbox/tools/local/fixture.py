@@ -201,15 +201,18 @@ class Inbox:
     def advance(self, duration: Duration) -> None:
         """Move the clock, stopping for each job that falls due. The whole watchdog runs at the end."""
         end = self.clock() + seconds(duration)
+        last_due_at = None
         self.process()
         while self.clock() < end:
             queued_at, due_at = self.engine.queue.next_at(), self._next_due()
             if queued_at <= min(end, max(due_at, self.clock()) + MINUTE):
                 self.clock.move_to(queued_at)
             elif due_at < end:
+                if due_at == last_due_at:  # Waking did not help, so the job is waiting for a lease to end.
+                    self.clock.move_to(min(end, self.clock() + MINUTE))
                 self.clock.move_to(due_at + 0.001)
-                if not waking.wake_jobs(WatchdogRun(self.engine.services("watchdog"), MINUTE, self.post)):
-                    self.clock.move_to(min(end, self.clock() + MINUTE))  # What is due is still under a lease.
+                last_due_at = due_at
+                waking.wake_jobs(WatchdogRun(self.engine.services("watchdog"), MINUTE, self.post))
             else:
                 break
             self.process()
