@@ -2,7 +2,9 @@
 
 import gzip
 import json
+import shutil
 from base64 import b64encode
+from pathlib import Path
 
 import pytest
 from botocore.exceptions import ClientError
@@ -141,6 +143,38 @@ def test_keys_and_secrets_follow_the_sender_and_the_environment(inbox, inbox_pro
     restart()
     assert inbox.engine.keys("shop")[0].secret != given
     assert inbox.engine.operator.handler_secrets() == {}
+
+
+def test_a_file_that_the_release_before_wrote_opens_whole_and_its_open_jobs_run(inbox, inbox_project, restart):
+    """`inbox dev` of 0.2.0 (commit 69a816b) wrote the file, and was stopped at the time below."""
+    restart(fresh=True)
+    shutil.copy(Path(__file__).with_name("dev-0.2.0.sqlite"), inbox_project.root / FILE)
+    (inbox_project.root / "inbox.toml").write_text(SHOP)
+    inbox.clock.offset += 1798918417 - inbox.clock()
+
+    restart()
+
+    operator = inbox.engine.operator
+    statuses = {event.id: event.status for event in inbox.events("shop")}
+    assert statuses == {
+        "done": "done",
+        "large": "done",
+        "failed": "failed",
+        "fanned": "scheduled",
+        "retrying": "retrying",
+    }
+    large = stored(inbox, "shop", "large")
+    assert large.s3_key
+    assert json.loads(operator.store.body(large))["id"] == "large"
+    assert [key.id for key in inbox.engine.keys("shop")] == ["93f19aab"]
+    assert operator.handler_secrets() == {"token": "t1"}
+    assert len(items(inbox, "audit")) == 1
+
+    inbox.use(app := App())
+    app.on("shop", "flaky")(lambda event: None)
+    app.on("shop", "fan", name="later")(lambda event: None)
+    inbox.advance("11m")
+    assert [inbox.event("shop", name).status for name in ("fanned", "retrying")] == ["done", "done"]
 
 
 def test_a_damaged_file_is_named_and_left_alone(inbox_project, restart):

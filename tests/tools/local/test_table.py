@@ -204,7 +204,7 @@ INVALID = {
     "an empty index key": ("put_item", {"Item": KEY | {"due_pk": {"S": ""}, "due_sk": {"S": "a"}}}),
     "a large item": ("put_item", {"Item": KEY | {"body": {"B": bytes(400 * 1024)}}}),
     "a reserved word": put_if("status = :a", a="a"),
-    "an unused value": put_if("rev = :a", a="a", b="b"),
+    "an unused value": update("SET rev = :a", a={"S": "a"}, b={"S": "b"}),
     "redundant parentheses": put_if("((rev = :a))", a="a"),
     "an update of the key": update("SET sk = :a", a={"S": "b"}),
     "a key twice in a batch": ("batch_get_item", {"Keys": [KEY, KEY], "ConsistentRead": True}),
