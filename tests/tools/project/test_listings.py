@@ -1,5 +1,6 @@
 """A function with `@app.catch_up` and a source's `catch_up` table need each other."""
 
+import json
 import subprocess
 import sys
 import tomllib
@@ -50,8 +51,8 @@ def test_the_builds_probe_refuses_a_function_with_no_table(inbox_project):
     bundle = inbox_project.root
     (bundle / "inbox.json").write_bytes(inbox_project.compiled())
     (bundle / "handlers.py").write_text('from webhook_inbox import App\napp = App()\napp.catch_up("shop")(print)')
-    done = subprocess.run([sys.executable, "-P", probe.__file__, "x"], cwd=bundle, capture_output=True, text=True)
-    assert (done.returncode, "would never run" in done.stdout) == (probe.FAILED, True)
+    done = subprocess.run([sys.executable, "-P", probe.__file__], cwd=bundle, capture_output=True, text=True)
+    assert "would never run" in json.loads(done.stdout)["error"]
 
 
 def test_an_async_listing_is_refused():

@@ -1,4 +1,4 @@
-"""check."""
+"""`inbox check`, which loads the handlers offline, and prints their routes and any likely mistakes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +21,7 @@ def check(environment: str, as_json: bool) -> None:
 
     With --json, a rate is in starts a second, and times are in seconds.
     """
-    from webhook_inbox.tools.local.offline_variables import offline_variables  # It imports botocore.
+    from webhook_inbox.tools.local.offline_variables import offline_variables  # This loads botocore, which is slow.
 
     project = Project.find()
     config = options.offline_config(project, environment)
@@ -44,8 +44,8 @@ def check(environment: str, as_json: bool) -> None:
 
 
 def _warn_of_many_keys(config: Config) -> None:
-    """It warns from half of the limit, since keys may be longer than usual and a rotation needs a second one."""
-    from webhook_inbox.aws.secrets_manager import LARGEST_SECRET  # It imports botocore.
+    """Warn if the sources' keys would fill half of their secret. Keys may be long, and a rotation needs two."""
+    from webhook_inbox.aws.secrets_manager import LARGEST_SECRET  # This loads botocore, which is slow.
 
     size = keyring.likely_size(config.sources.values())
     if size > LARGEST_SECRET / 2:
@@ -69,9 +69,9 @@ def _controls(route: dict[str, Any]) -> str:
 
 
 def _rate(per_second: float) -> str:
-    """In the shortest period that has a whole start."""
-    counts = {
-        unit: round(per_second * length, 6) for unit, length in {"s": 1, "m": MINUTE, "h": HOUR, "d": DAY}.items()
-    }
-    unit = next((unit for unit in counts if counts[unit] >= 1), "d")
-    return f"{counts[unit]:g}/{unit}"
+    """Format a rate per the shortest unit of time in which at least one job starts, such as "30/m" for 0.5."""
+    for unit, length in {"s": 1, "m": MINUTE, "h": HOUR}.items():
+        starts = round(per_second * length, 6)
+        if starts >= 1:
+            return f"{starts:g}/{unit}"
+    return f"{round(per_second * DAY, 6):g}/d"

@@ -1,4 +1,4 @@
-"""init, upgrade, package and senders: the commands that need no stack."""
+"""The commands that need no stack: init, upgrade, package and senders."""
 
 import shlex
 from pathlib import Path
@@ -74,7 +74,7 @@ def upgrade(yes: bool, as_json: bool) -> None:
 @options.json_option
 def package(bucket: str, out: Path, profile: str | None, region: str | None, as_json: bool) -> None:
     """It builds the functions and uploads them to the bucket. It deploys nothing."""
-    from webhook_inbox.tools.admin import account  # The other commands here do not pay for botocore.
+    from webhook_inbox.tools.admin import account  # This loads botocore, which the other commands here do not need.
     from webhook_inbox.tools.project.package import package
 
     project = Project.find()
@@ -96,7 +96,8 @@ def senders(words: tuple[str, ...], as_json: bool) -> None:
     """Give a sender's name to see where to find its key and how to set it up. Any other words are a search, such as
     "google" or "jwt".
     """
-    entries, wanted = catalogue.builtin(), " ".join(words)
+    entries = catalogue.builtin()
+    wanted = " ".join(words)
     name = "-".join(wanted.lower().split())
     rows = [_described(entries[name])] if name in entries else _search(wanted)
     if not rows:
@@ -112,8 +113,9 @@ def senders(words: tuple[str, ...], as_json: bool) -> None:
 
 
 def _search(text: str) -> list[dict[str, str]]:
-    """The senders that have every word in their name or title, or failing that anywhere in their description."""
-    rows, words = list(map(_described, catalogue.builtin().values())), text.casefold().split()
+    """Return the senders whose name or title has every word. If there are none, search their whole descriptions."""
+    rows = list(map(_described, catalogue.builtin().values()))
+    words = text.casefold().split()
 
     def has_words(*texts: str) -> bool:
         return all(word in " ".join(texts).casefold() for word in words)

@@ -1,4 +1,4 @@
-"""A project: the folder that holds inbox.toml, samconfig.toml, template.yaml and the handlers."""
+"""Reads a project, which is the folder that holds inbox.toml, samconfig.toml, template.yaml and the handlers."""
 
 import re
 import tomllib
@@ -20,7 +20,7 @@ class Project:
 
     @classmethod
     def find(cls, start: Path | None = None) -> Self:
-        """The project that `start`, or the working directory, lies in."""
+        """Return the project that contains `start`, or else the working directory."""
         start = (start or Path.cwd()).resolve()
         for folder in (start, *start.parents):
             if (folder / "inbox.toml").is_file():
@@ -33,22 +33,23 @@ class Project:
 
     @property
     def included(self) -> list[Path]:
-        """The packages and modules of `[handlers] include`. Each goes into the bundle under its own name."""
+        """The packages and modules that `[handlers] include` names. Each goes into the bundle under its own name."""
         return sources.included(self._toml("inbox.toml"), self.root, self.handlers_folder)
 
     @property
     def local_requirements(self) -> list[Path]:
+        """The folders on this machine that the processor's requirements.txt installs from."""
         return list(sources.local_requirements(self.handlers_folder / "requirements.txt", self.root))
 
     def source_files(self) -> list[Path]:
-        """Every Python file of the handlers' own code, as it is now. Raises ConfigError if `include` is wrong."""
+        """List every Python file of the handlers' own code. Raises ConfigError if `include` is wrong."""
         places = (self.handlers_folder, *self.included, *self.local_requirements)
         return [path for place in places for path in sources.files_in(place) if path.suffix == ".py" and path.exists()]
 
     def load_app(self) -> App:
-        """Import the handlers on this machine, with the code that a bundle would hold."""
+        """Import the handlers into this process. They can import the same code of the user's as in a bundle."""
         required = [module for folder in self.local_requirements for module in sources.modules_of(folder)]
-        # The folder stays off the path, where its app.py would hide an application's own `app` from other tests.
+        # src/processor is kept off `sys.path`, where its app.py would hide the application's own `app` from its tests.
         sources.make_importable([*required, *self.included, *sources.beside_handlers(self.handlers_folder)])
         return load_app(self.handlers_folder)
 
@@ -56,11 +57,11 @@ class Project:
         return self.environments.get(environment, self.environments[DEFAULT_ENVIRONMENT])
 
     def compiled(self) -> bytes:
-        """Every environment's configuration, checked, in the form that bundles carry."""
+        """Return every environment's configuration, checked, as the inbox.json that bundles carry."""
         return compile_environments(self.environments)
 
     def sam(self, environment: str = DEFAULT_ENVIRONMENT) -> dict[str, Any]:
-        """What `sam deploy --config-env` would read from samconfig.toml."""
+        """Return the parameters that `sam deploy --config-env` would read from samconfig.toml."""
         environments = self.sam_environments()
         if environment not in environments:
             raise ConfigError(
@@ -74,20 +75,21 @@ class Project:
         return {environment: self.sam(environment).get("stack_name", "") for environment in self.sam_environments()}
 
     def template(self) -> dict[str, Any]:
-        """template.yaml, with short tags such as `!Ref` in their long form."""
+        """Parse template.yaml, with short tags such as `!Ref` turned into their long form."""
         from webhook_inbox.tools.project.cloudformation import parse_template  # Most commands need no YAML parser.
 
         return parse_template(self.read("template.yaml"))
 
     def template_version(self) -> str:
-        """The version of the library that wrote template.yaml."""
+        """Return the version of the library that wrote template.yaml."""
         return str(self.template().get("Metadata", {}).get("WebhookInbox", {}).get("Version", "unknown"))
 
     @cached_property
     def environments(self) -> dict[str, Config]:
         environments = inbox_toml.read(self._toml("inbox.toml"))
         for name in environments.keys() - {DEFAULT_ENVIRONMENT}:
-            if name not in (known := self.sam_environments()):
+            known = self.sam_environments()
+            if name not in known:
                 raise ConfigError(
                     f'inbox.toml: env.{name}: samconfig.toml has no environment "{name}".'
                     f"{suggest(name, known)} It has: {', '.join(known)}."
@@ -103,7 +105,8 @@ class Project:
             return tomllib.loads(text)
         except tomllib.TOMLDecodeError as error:
             number = re.search(r"line (\d+)", str(error))
-            line = text.split("\n")[int(number[1]) - 1 if number else -1]
+            lines = text.split("\n")
+            line = lines[int(number[1]) - 1] if number else lines[-1]  # An error at the end of the file names no line.
             raise ConfigError(
                 f"{name} is not valid TOML: {error}, in {line!a}. "
                 'Write key = "value", with plain spaces and straight quotes.'
@@ -119,7 +122,7 @@ class Project:
 
 
 def own_code(project: Project) -> frozenset[str]:
-    """The top-level import names of the user's own code: src/processor, each `include` and each local folder."""
+    """Return the top-level import names of the user's code in src/processor, `include` and local requirements."""
     beside = sources.modules_in(project.handlers_folder)
     names = {path.stem for path in beside if path.name != sources.ENTRY_POINT}
     names.update(path.stem for path in project.included)

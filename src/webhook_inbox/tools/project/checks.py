@@ -1,4 +1,7 @@
-"""Finds, offline, the ways in which the handlers and inbox.toml do not fit."""
+"""Finds mistakes in the handlers without running them.
+
+`check` raises for what cannot work. `likely_mistakes` only warns, since what it finds may be meant.
+"""
 
 import ast
 import inspect
@@ -14,14 +17,24 @@ from typing import Any
 from webhook_inbox import payload
 from webhook_inbox.api.app import App, Route
 from webhook_inbox.catch_up import listings
-from webhook_inbox.config import Config
+from webhook_inbox.config import Config, Source
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.processor.invoke import schemas
 from webhook_inbox.tools.project import Project
 
+Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+# Calls with these names start work that goes on after the call has returned.
+_GIVE_A_FUTURE = {"submit", "map", "run_in_executor", "run_coroutine_threadsafe", "gather", "call_later", "call_at"}
+_GIVE_A_TASK = {"create_task", "ensure_future"}
+_THREADS = {"Thread", "Timer", "Process"}
+
 
 def check(app: App, config: Config, environments: Collection[Config] = ()) -> None:
-    """Raises one ConfigError with a line for each mistake. A listing may be for only some of the `environments`."""
+    """Raise one ConfigError with a line for each way in which the handlers do not fit `config`.
+
+    An `@app.catch_up` function is accepted if `config` or any of the `environments` uses it.
+    """
     mistakes = [mistake for route in app.routes for mistake in _mistakes(route, config)]
     mistakes += listings.mistakes(app, config, environments)
     if mistakes:
@@ -37,42 +50,45 @@ def _mistakes(route: Route, config: Config) -> Iterator[str]:
     except (ConfigError, ValueError) as error:
         yield f"{route.label}: {error}"
         return
-    if not source.keep:
-        return
+    if source.keep:
+        yield from _fields_dropped_by_keep(route, schema, source)
+
+
+def _fields_dropped_by_keep(route: Route, schema: schemas.Schema | None, source: Source) -> Iterator[str]:
+    """Yield a message for each field that the handler needs and the source's `keep` leaves out."""
     shape = schema.adapter.json_schema() if schema else {}
     needs = dict.fromkeys(_required(shape, shape.get("$defs", {})), "its model requires")
     if route.entity:
         needs[route.entity.path] = "is its entity"
     for path, why in needs.items():
         parent = path.rpartition(".")[0].removesuffix(".*")
-        if not payload.covers(source.keep, path) and (parent not in needs or payload.covers(source.keep, parent)):
+        is_parent_reported = parent in needs and not payload.covers(source.keep, parent)
+        if not payload.covers(source.keep, path) and not is_parent_reported:
             yield f'{route.label}: `keep` of source "{source.name}" drops "{path}", which {why}. Add it to `keep`.'
 
 
 def _required(schema: dict[str, Any], definitions: dict[str, Any], prefix: str = "") -> Iterator[str]:
-    """The paths of the fields without which the model refuses a payload."""
+    """Yield the dotted path of each field that a model's JSON schema requires."""
+    options = [each for each in schema.get("anyOf", ()) if each != {"type": "null"}]
     if "$ref" in schema:
         name = schema["$ref"].rpartition("/")[2]
-        others = {other: definitions[other] for other in definitions if other != name}  # A model may hold itself.
+        # A model may contain itself, so each definition is followed only once.
+        others = {other: definitions[other] for other in definitions if other != name}
         yield from _required(definitions.get(name, {}), others, prefix)
     elif isinstance(schema.get("items"), dict):
         yield from _required(schema["items"], definitions, f"{prefix}*.")
-    elif len(options := [each for each in schema.get("anyOf", ()) if each != {"type": "null"}]) == 1:
+    elif len(options) == 1:
         yield from _required(options[0], definitions, prefix)
     for name in schema.get("required", ()):
         yield prefix + name
         yield from _required(schema["properties"][name], definitions, f"{prefix}{name}.")
 
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-
-_GIVE_A_FUTURE = {"submit", "map", "run_in_executor", "run_coroutine_threadsafe", "gather", "call_later", "call_at"}
-_GIVE_A_TASK = {"create_task", "ensure_future"}
-_THREADS = {"Thread", "Timer", "Process"}
-
-
 def likely_mistakes(app: App, project: Project) -> list[str]:
-    """Call it once the handlers have been imported. Of included code, it reads only what they imported."""
+    """Return a warning for each likely mistake. The handlers must already have been imported.
+
+    All of src/processor is read. Other code of the user's is read only if the handlers imported it.
+    """
     imported = {getattr(module, "__file__", None) for module in list(sys.modules.values())}
     files = [
         file
@@ -97,7 +113,7 @@ def _nodes(file: Path) -> list[ast.AST]:
 
 
 def _name(call: ast.AST | None) -> str | None:
-    """The last name of what a call calls, such as "submit" for `pool.submit(work)`."""
+    """Return the last name of the function that is called, such as "submit" for `pool.submit(work)`."""
     match call:
         case ast.Call(func=ast.Attribute(attr=name) | ast.Name(id=name)):
             return name
@@ -105,9 +121,13 @@ def _name(call: ast.AST | None) -> str | None:
 
 
 def _dropped_work(file: Path, coroutines: set[str]) -> Iterator[tuple[int, str]]:
-    """What is started at import is left out, since no attempt is running then."""
+    """Yield the line and a description of each call that starts work and does not wait for it.
+
+    Only calls inside functions count, since no attempt is running at import. `coroutines` names the user's async
+    functions.
+    """
     if any(isinstance(node, ast.Call) and ast.unparse(node.func) == "asyncio.run" for node in _nodes(file)):
-        coroutines = set()  # That loop is the handler's own, so the inbox waits for none of its tasks.
+        coroutines = set()  # `asyncio.run` makes a loop of its own, whose tasks the inbox does not wait for.
     for function in (node for node in _nodes(file) if isinstance(node, Function)):
         nodes = list(ast.walk(function))
         for call in _unused_calls(nodes):
@@ -120,7 +140,7 @@ def _dropped_work(file: Path, coroutines: set[str]) -> Iterator[tuple[int, str]]
 
 
 def _unused_calls(function: list[ast.AST]) -> Iterator[ast.Call]:
-    """The calls whose result the function never reads."""
+    """Yield the calls whose result the function never reads."""
     read = {node.id for node in function if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
     shared = {name for node in function if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
     for node in function:
@@ -134,7 +154,10 @@ def _unused_calls(function: list[ast.AST]) -> Iterator[ast.Call]:
 
 
 def _is_unwatched_task(call: ast.Call, coroutines: set[str]) -> bool:
-    """The inbox waits for a task that runs the user's own coroutine, and a `TaskGroup` waits for its own."""
+    """Return whether `call` starts a task that nothing waits for.
+
+    The inbox waits for a task that runs the user's own coroutine, and a `TaskGroup` waits for the tasks that it starts.
+    """
     if _name(call) not in _GIVE_A_TASK or not call.args or _name(call.args[0]) in {*coroutines, "once"}:
         return False
     return isinstance(call.func, ast.Name) or any(word in ast.unparse(call.func) for word in ("asyncio", "loop"))
@@ -150,8 +173,9 @@ def _starts_a_dropped_thread(call: ast.Call, function: list[ast.AST]) -> bool:
 
 
 def _is_only_started(variable: str, function: list[ast.AST]) -> bool:
-    """Whether the variable holds a new thread, which the function neither joins nor hands on."""
-    is_thread, other_uses = False, 0
+    """Return whether the variable holds a new thread, which the function neither joins nor hands on."""
+    is_thread = False
+    other_uses = 0
     for node in function:
         match node:
             case ast.Assign(targets=[ast.Name(id=name)], value=value) if name == variable:
@@ -164,7 +188,10 @@ def _is_only_started(variable: str, function: list[ast.AST]) -> bool:
 
 
 def _shared_steps(app: App) -> Iterator[str]:
-    """It reads each handler's own function, and not those that it calls."""
+    """Yield a warning for each keyed step whose name several handlers use without `across_handlers`.
+
+    Only each handler's own function is read, and not the functions that it calls.
+    """
     handlers = defaultdict[tuple[str, str], set[str]](set)
     unshared = set[tuple[str, str]]()
     for route in app.routes:
@@ -182,10 +209,12 @@ def _shared_steps(app: App) -> Iterator[str]:
 
 
 def _keyed_steps(route: Route) -> Iterator[tuple[str, set[str | None]]]:
-    """The name of each `once` that has a literal name and a key, with the options that it is given."""
+    """Yield the name and the keyword names of each `event.once` call that has a literal name and a key."""
     code = getattr(_innermost(route.function), "__code__", None)
-    for function in _nodes(Path(code.co_filename)) if code else ():
-        if code and isinstance(function, Function) and _first_line(function) == code.co_firstlineno:
+    if code is None:
+        return
+    for function in _nodes(Path(code.co_filename)):
+        if isinstance(function, Function) and _first_line(function) == code.co_firstlineno:
             for node in ast.walk(function):
                 match node:
                     case ast.Call(func=ast.Attribute(attr="once"), args=[ast.Constant(str(name)), *_]):
@@ -195,19 +224,23 @@ def _keyed_steps(route: Route) -> Iterator[tuple[str, set[str | None]]]:
 
 
 def _first_line(function: Function) -> int:
-    decorators = [] if isinstance(function, ast.Lambda) else function.decorator_list
-    return decorators[0].lineno if decorators else function.lineno
+    if isinstance(function, ast.Lambda) or not function.decorator_list:
+        return function.lineno
+    return function.decorator_list[0].lineno
 
 
 def _innermost(function: Any) -> Any:
-    return inspect.unwrap(function.func if isinstance(function, partial) else function)
+    if isinstance(function, partial):
+        function = function.func
+    return inspect.unwrap(function)
 
 
 def _hidden_models(app: App) -> Iterator[str]:
+    """Yield a warning for each handler whose decorator hides its `Event[Model]` annotation."""
     for route in app.routes:
         if not schemas.schema_for(route):
             for inner in _enclosed(route.function, seen=set()):
-                with suppress(Exception):  # Most of what a function encloses is no handler.
+                with suppress(Exception):  # Most enclosed functions are not handlers, and `schema_for` raises.
                     if schemas.schema_for(route._replace(function=inner)):
                         yield (
                             f"{inner.__name__} takes Event[Model], but its decorator hides that, so no payload is "
@@ -216,11 +249,11 @@ def _hidden_models(app: App) -> Iterator[str]:
 
 
 def _enclosed(function: Any, seen: set[object]) -> Iterator[Any]:
-    """The functions that a wrapper holds, in its closure or as attributes, and those that they hold."""
+    """Yield the functions that a wrapper holds in its closure or its attributes, at any depth."""
     function = _innermost(function)
     held = list(getattr(function, "__dict__", {}).values())
     for cell in getattr(function, "__closure__", None) or ():
-        with suppress(ValueError):  # The cell is still empty.
+        with suppress(ValueError):  # Reading a closure's variable raises if it has no value yet.
             held.append(cell.cell_contents)
     for inner in filter(inspect.isfunction, held):
         if inner not in seen:

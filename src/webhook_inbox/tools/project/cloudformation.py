@@ -12,7 +12,7 @@ from webhook_inbox.errors import ConfigError
 
 class _Loader(yaml.CSafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        """YAML parsers let the last of two equal keys win, which would silently drop a resource."""
+        """Refuse a repeated key. PyYAML would let the last one win, and so silently drop a resource."""
         keys = [key.value for key, _ in node.value]
         for position, (key, _) in enumerate(node.value):
             if key.value in keys[:position]:
@@ -21,6 +21,7 @@ class _Loader(yaml.CSafeLoader):
 
 
 def _intrinsic(loader: _Loader, name: str, node: yaml.Node) -> dict[str, Any]:
+    """Turn a short tag into its long form, such as `!Sub x` into `{"Fn::Sub": x}`."""
     value: Any
     if isinstance(node, yaml.SequenceNode):
         value = loader.construct_sequence(node, deep=True)
@@ -40,7 +41,7 @@ def parse_template(text: str) -> dict[str, Any]:
 
 @lru_cache(maxsize=1)
 def _parsed(text: str) -> dict[str, Any]:
-    """The test fixture reads the same template for each test."""
+    """Parse a template. The result is cached, because the test fixture reads the same one for each test."""
     try:
         template = yaml.load(text, _Loader)
     except yaml.YAMLError as error:
@@ -51,15 +52,15 @@ def _parsed(text: str) -> dict[str, Any]:
 
 
 def compose(text: str) -> yaml.Node:
-    """The nodes, which know their lines."""
+    """Parse `text` into YAML nodes, which keep their line numbers."""
     return cast(yaml.Node, yaml.compose(text, _Loader))
 
 
 def value_of(node: yaml.Node) -> Any:
-    return _Loader("").construct_document(copy.deepcopy(node))  # Constructing expands `<<` in place.
+    return _Loader("").construct_document(copy.deepcopy(node))  # PyYAML changes the node when it expands `<<`.
 
 
 def properties(template: dict[str, Any], resource_type: str) -> dict[str, Any]:
-    """The properties of the first resource of a type."""
+    """Return the properties of the template's first resource of this type."""
     resources = template["Resources"].values()
     return dict(next(entry for entry in resources if entry.get("Type") == resource_type)["Properties"])

@@ -1,4 +1,8 @@
-"""The files that the library hands to projects. They are the repository's own, which the wheel carries."""
+"""Supplies what a project gets from the installed library: its starting files, and a wheel of the library itself.
+
+A project keeps that wheel in vendor/, because the library is on no package index, and a path on this machine would be
+of no use to the project's CI.
+"""
 
 import base64
 import hashlib
@@ -11,13 +15,14 @@ from webhook_inbox.errors import ConfigError
 
 NAME = "webhook-inbox"
 PACKAGE = Path(__file__).resolve().parents[2]
-PACKAGED = "tools/project/scaffold/project"  # Where the wheel has them. A checkout has them at its root.
+# A wheel keeps the files for projects in this folder of the package. A checkout has them at the repository's root.
+PACKAGED = "tools/project/scaffold/project"
 ROOT = PACKAGE / PACKAGED if (PACKAGE / PACKAGED).is_dir() else PACKAGE.parents[1]
 
 PINS = "requirements.txt"
 LICENSE = "LICENSE"
 TEMPLATE = "template.yaml"
-# `inbox upgrade` replaces these, and merges the template.
+# `inbox upgrade` merges the template, and replaces the rest of these files.
 LIBRARY_FILES = (
     TEMPLATE,
     *(
@@ -26,7 +31,7 @@ LIBRARY_FILES = (
         for name in ("app.py", "Makefile")
     ),
 )
-# These are the user's from the day that they are written.
+# `inbox init` writes these files once, and `inbox upgrade` leaves them alone.
 USER_FILES = (
     "samconfig.toml",
     "src/processor/requirements.txt",
@@ -35,6 +40,8 @@ USER_FILES = (
     "events/processor.json",
     "events/watchdog.json",
 )
+
+_WHEEL = b"Wheel-Version: 1.0\nGenerator: webhook-inbox\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
 def version() -> str:
@@ -46,12 +53,9 @@ def read(*names: str) -> dict[str, bytes]:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Relative paths, without bytecode or hidden files: a `.env` must not travel."""
+    """List a folder's files by relative path. Bytecode is left out, and so are hidden files such as `.env`."""
     paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     return sorted(path for path in paths if not any(part.startswith((".", "__pycache__")) for part in path.parts))
-
-
-_WHEEL = b"Wheel-Version: 1.0\nGenerator: webhook-inbox\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
 def wheel_name() -> str:
@@ -59,7 +63,7 @@ def wheel_name() -> str:
 
 
 def pack_wheel() -> bytes:
-    """The same library gives the same bytes, so that `inbox upgrade` can tell when nothing changed."""
+    """Pack the installed library as a wheel. The bytes are reproducible, so `inbox upgrade` can tell if it changed."""
     files = _contents()
     record = f"{_stem()}.dist-info/RECORD"
     lines = [f"{path},sha256={_digest(content)},{len(content)}\n" for path, content in files.items()]
@@ -67,14 +71,14 @@ def pack_wheel() -> bytes:
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         for path, content in files.items():
-            entry = zipfile.ZipInfo(path)  # Dated 1980
-            entry.external_attr = 0o100644 << 16  # An ordinary, readable file
+            entry = zipfile.ZipInfo(path)  # The default date, in 1980, keeps the bytes the same each time.
+            entry.external_attr = 0o100644 << 16  # This mode marks an ordinary file that anyone may read.
             archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
     return packed.getvalue()
 
 
 def template_in(wheel: Path) -> str:
-    """The template that a wheel of any release hands out."""
+    """Return the template.yaml inside a wheel of any release."""
     try:
         with zipfile.ZipFile(wheel) as archive:
             [path] = [path for path in archive.namelist() if path.endswith(f"/project/{TEMPLATE}")]
@@ -84,6 +88,7 @@ def template_in(wheel: Path) -> str:
 
 
 def _contents() -> dict[str, bytes]:
+    """Return every file of the wheel except RECORD, by its path in the archive."""
     package, info = PACKAGE.name, f"{_stem()}.dist-info"
     files = {f"{package}/{path.as_posix()}": (PACKAGE / path).read_bytes() for path in files_in(PACKAGE)}
     for path, content in read(*LIBRARY_FILES, *USER_FILES, PINS, LICENSE).items():
@@ -91,6 +96,7 @@ def _contents() -> dict[str, bytes]:
     for path in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
         files[f"{info}/{path}"] = (metadata.distribution(NAME).read_text(path) or "").encode()
     files[f"{info}/WHEEL"] = _WHEEL
+    # The wheel format recommends that the .dist-info folder comes last.
     return dict(sorted(files.items(), key=lambda file: (file[0].startswith(info), file[0])))
 
 

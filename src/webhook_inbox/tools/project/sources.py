@@ -1,4 +1,4 @@
-"""Where the handlers' code lies: beside handlers.py, under `[handlers] include`, and in local requirements."""
+"""Finds the user's code, which lies beside handlers.py, under `[handlers] include`, and in local requirements."""
 
 import json
 import os
@@ -16,9 +16,9 @@ from msgspec import Struct
 
 from webhook_inbox.senders.declare.toml_tables import TomlTable, convert, within
 
-# Hidden files, since a `.env` must not travel; bytecode; and editors' backups.
+# Files and folders with these names stay out of a bundle: hidden ones such as `.env`, caches and editors' backups.
 NO_SOURCE = re.compile(r"\..*|__pycache__|node_modules|#.*#|.*~")
-# The folder in lines such as `../backend[postgres]`, `-e ../backend` and `shop @ file:///srv/backend`.
+# This finds the folder in lines such as `../backend[postgres]`, `-e ../backend` and `shop @ file:///srv/backend`.
 _LOCAL = re.compile(r"(?:-e\s*|--editable[ =]\s*)?(?:[\w.\[\],-]+\s*@\s*)?(?:file:(?://)?)?(?P<path>[^\[;#]+)")
 _NESTED = re.compile(r"(?:-r\s*|--requirement[ =]\s*)(?P<path>[^#]+)")
 ENTRY_POINT = "app.py"
@@ -32,10 +32,13 @@ class _HandlersTable(Struct, forbid_unknown_fields=True):
 
 
 def included(document: TomlTable, root: Path, handlers_folder: Path) -> list[Path]:
+    """Return the paths that `[handlers] include` names in inbox.toml. Raises ConfigError if one cannot be bundled."""
     with within("inbox.toml: handlers"):
         entries = convert(document.get("handlers", {}), _HandlersTable).include
+        if isinstance(entries, str):
+            entries = [entries]
         paths: dict[str, Path] = {}
-        for entry in [entries] if isinstance(entries, str) else entries:
+        for entry in entries:
             with within(f'include: "{entry}"'):
                 path = _module_path(root, entry)
                 name = path.stem
@@ -47,18 +50,19 @@ def included(document: TomlTable, root: Path, handlers_folder: Path) -> list[Pat
 
 
 def beside_handlers(handlers_folder: Path) -> list[Path]:
-    """The user's modules and folders in src/processor."""
+    """List the user's modules and folders in src/processor."""
     paths = sorted(handlers_folder.glob("*"))
     return [path for path in paths if path.name != ENTRY_POINT and (path.is_dir() or path.suffix == ".py")]
 
 
 def _module_path(root: Path, entry: str) -> Path:
-    path = Path(os.path.normpath(root.resolve() / entry.strip()))  # A link keeps its own name.
+    path = Path(os.path.normpath(root.resolve() / entry.strip()))  # `resolve` would give a link its target's name.
     if not path.exists():
         raise ValueError(f"{path} does not exist. Write the path from the folder of inbox.toml.")
     if root.resolve().is_relative_to(path.resolve()):
         raise ValueError('that folder holds this project. Name the packages inside it, such as "../backend/orders".')
-    if not path.stem.isidentifier() or path.suffix != ("" if path.is_dir() else ".py"):
+    expected_suffix = "" if path.is_dir() else ".py"
+    if not path.stem.isidentifier() or path.suffix != expected_suffix:
         raise ValueError(f"Python cannot import {path.name}. Name a package's folder or a .py file.")
     if next(files_in(path), None) is None:
         raise ValueError(f"{path} is empty. If it is a git submodule, run `git submodule update --init`.")
@@ -66,8 +70,10 @@ def _module_path(root: Path, entry: str) -> Path:
 
 
 def local_requirements(requirements: Path, root: Path) -> Iterator[Path]:
-    """The folders that a requirements file installs from. As for pip, they are relative to where `make` runs."""
-    lines = requirements.read_text("utf-8-sig", "replace").splitlines() if requirements.is_file() else []
+    """Yield the folders that a requirements file installs from. Their paths start at `root`, where `make` runs pip."""
+    if not requirements.is_file():
+        return
+    lines = requirements.read_text("utf-8-sig", "replace").splitlines()
     for line in map(str.strip, lines):
         if nested := _NESTED.match(line):
             yield from local_requirements(requirements.parent / nested["path"].strip(), root)
@@ -76,26 +82,28 @@ def local_requirements(requirements: Path, root: Path) -> Iterator[Path]:
 
 
 def local_folder(requirement: str, root: Path) -> Path | None:
+    """Return the folder that one line of a requirements file installs from, or None if it names no folder."""
     found = _LOCAL.match(requirement)
-    if not found or not re.search(r"^\.|/", found["path"]):  # A bare name is a package of the index.
+    if not found or not re.search(r"^\.|/", found["path"]):  # A bare name means a package on an index.
         return None
     folder = root / unquote(found["path"]).strip()
     return folder.resolve() if folder.is_dir() else None
 
 
 def modules_of(folder: Path) -> list[Path]:
-    """Where a local requirement's packages are edited. What `make setup` installed is an older copy of them."""
+    """Return a local requirement's packages in its source folder. The copy that `make setup` installed may be stale."""
     names = sorted(_installed_from(folder))
     return [path for name in names for path in (folder / name, folder / "src" / name) if path.exists()]
 
 
 def import_names_of(folder: Path) -> set[str]:
-    """A local requirement's top-level names. An editable install lists no files, so its folder is read too."""
+    """Return a local requirement's top-level names. An editable install lists no files, so its folder is read too."""
     paths = [*modules_in(folder), *modules_in(folder / "src"), *map(Path, _installed_from(folder))]
     return {path.stem for path in paths} - _RESERVED - {"src", "build"}
 
 
 def _installed_from(folder: Path) -> set[str]:
+    """Return the top-level packages and Python files that this environment has installed from `folder`."""
     names = set()
     for installed in metadata.distributions():
         url = json.loads(installed.read_text("direct_url.json") or "{}").get("url", "")
@@ -105,23 +113,32 @@ def _installed_from(folder: Path) -> set[str]:
 
 
 def modules_in(folder: Path) -> list[Path]:
-    """The Python files at the top of a folder, and the folders there that hold any."""
+    """List the Python files at the top of a folder, and the folders there that hold any."""
     importable = [path for path in sorted(folder.glob("*")) if path.name.removesuffix(".py").isidentifier()]
     return [path for path in importable if any(file.suffix == ".py" for file in files_in(path))]
 
 
 def files_in(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Follows links, but not round a loop. A broken link is listed, so that whoever reads it finds out."""
+    """Yield every source file below `folder`, or `folder` itself if it is a file. Virtual environments are skipped.
+
+    Links are followed unless they form a loop. A broken link is yielded, so that the build can report it.
+    """
     if not folder.is_dir():
         yield folder
-    elif (real := folder.resolve()) not in _above and not (folder / "pyvenv.cfg").exists():
+        return
+    real = folder.resolve()
+    if real not in _above and not (folder / "pyvenv.cfg").exists():
         for path in sorted(folder.iterdir()):
             if not NO_SOURCE.fullmatch(path.name):
                 yield from files_in(path, (*_above, real))
 
 
 def shipped_files(module: Path) -> list[Path]:
-    """Without the data that git ignores, such as a developer's database or keys. Generated Python code stays."""
+    """List the files of `module` that go into a bundle.
+
+    Data that git ignores, such as a developer's database or keys, is left out. Ignored Python files stay, since they
+    may be generated code.
+    """
     files = list(files_in(module))
     data = "\0".join(os.path.relpath(file, module.parent) for file in files if file.suffix != ".py")
     if not data or not shutil.which("git"):
@@ -135,7 +152,7 @@ def shipped_files(module: Path) -> list[Path]:
 
 
 class _Finder:
-    """Imports single packages from where they lie. Their neighbours stay out of reach, as they are in a bundle."""
+    """Imports the named packages from their folders, without making their neighbours importable as `sys.path` would."""
 
     def __init__(self) -> None:
         self.folders: dict[str, str] = {}
@@ -148,6 +165,7 @@ _FINDER = _Finder()
 
 
 def make_importable(modules: Iterable[Path]) -> None:
+    """Let this process import each of these packages and modules by its own name, as it could in a bundle."""
     _FINDER.folders = {path.stem: str(path.parent.resolve()) for path in modules}
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)

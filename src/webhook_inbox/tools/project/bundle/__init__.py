@@ -1,19 +1,16 @@
-"""Builds one function's folder for `sam build`, whose own Python builder strips bytecode."""
+"""Builds one function's folder, its bundle, for `sam build`. SAM's own Python builder would strip the bytecode."""
 
 import json
 import os
 import platform
 import re
 import shutil
-import subprocess
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 
 from packaging.version import Version
 
 from webhook_inbox.api import handler_secrets
-from webhook_inbox.aws.clients import AMAZON_ROOTS
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.processor.invoke.user_code import OWN_CODE
 from webhook_inbox.runtime.stack import STACK_NAMES
@@ -27,9 +24,10 @@ _EVERYWHERE = {"aws-lambda-powertools", "botocore", "msgspec", "multipart", "web
 LIBRARIES = {
     "Receiver": _EVERYWHERE | {"cryptography", "pyjwt"},
     "Processor": _EVERYWHERE | {"boto3", "pydantic", "tzdata"},
-    "Watchdog": _EVERYWHERE | {"cryptography", "pyjwt", "tzdata"},  # It checks that public keys are usable.
+    # The watchdog needs the first two to check that the sources' public keys are usable.
+    "Watchdog": _EVERYWHERE | {"cryptography", "pyjwt", "tzdata"},
 }
-# The parts of this package that run only on a person's machine.
+# These parts of the package run only on a person's machine, so no bundle has them.
 TOOLS = {"__main__", "bundle", "testing", "tools"}
 
 
@@ -45,12 +43,12 @@ def build(root: Path, function: str, out: Path, variables: Variables | None = No
     folder = project.root / "src" / function.lower()
 
     dependencies.install(LIBRARIES[function], folder / "requirements.txt", project.root, python, out)
+    files = _files_to_copy(folder)
     if function == "Receiver":
-        dependencies.trim(out / "botocore" / "data")
-        (out / "dateutil" / "tz" / "win.py").unlink(missing_ok=True)  # It loads ctypes, and then fails on Linux.
-        (out / AMAZON_ROOTS).write_text(dependencies.amazon_roots(out / "botocore"))
-    files = _own_files(folder, included if function == "Processor" else [])
-    if function == "Processor":
+        dependencies.slim_for_receiver(out)
+    elif function == "Processor":
+        for module in included:
+            files |= {file.relative_to(module.parent): file for file in sources.shipped_files(module)}
         _place_entry_point(project, files, out)
     _copy(files, out)
     (out / "inbox.json").write_bytes(configuration)
@@ -62,7 +60,7 @@ def build(root: Path, function: str, out: Path, variables: Variables | None = No
     )
     if function == "Processor":
         (out / OWN_CODE).write_text(json.dumps(sorted(own_code(project))))
-        prove(project, python, out, variables or {})
+        _check_imports(project, python, out, variables or {})
 
 
 def _check_version(project: Project) -> None:
@@ -75,7 +73,7 @@ def _check_version(project: Project) -> None:
 
 
 def _check_policies(project: Project, function: str) -> None:
-    """The deploy would succeed, and the function would lack the permissions."""
+    """Refuse `Policies` beside a `Role`. The deploy would succeed, and the function would lack the permissions."""
     if {"Policies", "Role"} <= project.template()["Resources"].get(function, {}).get("Properties", {}).keys():
         raise ConfigError(
             f"template.yaml: {function}: SAM ignores Policies on a function that has a Role. "
@@ -84,7 +82,7 @@ def _check_policies(project: Project, function: str) -> None:
 
 
 def _check_platform(project: Project) -> None:
-    """Lambda would take the bundle, and then fail to load its compiled libraries."""
+    """Refuse another architecture or runtime. Lambda would take the bundle, and fail to load its compiled libraries."""
     template = project.template()
     shared = template["Globals"]["Function"]
     settings = {"Globals": shared}
@@ -104,7 +102,10 @@ def _check_platform(project: Project) -> None:
 
 
 def _check_environments(project: Project) -> None:
-    """A stack cannot be created without its environment, and with another's would take that one's settings."""
+    """Require each environment in samconfig.toml to pass its own name as the stack's `Environment` parameter.
+
+    Without the parameter the stack cannot be created. With another name, it would use another environment's settings.
+    """
     for name in project.sam_environments():
         overrides = str(project.sam(name).get("parameter_overrides", ""))
         told = re.search(r"\bEnvironment(?:,ParameterValue)?\W+([\w-]+)", overrides)
@@ -115,11 +116,9 @@ def _check_environments(project: Project) -> None:
             )
 
 
-def _own_files(folder: Path, included: list[Path]) -> dict[Path, Path]:
-    """Each file that no requirement brings, by its path in the bundle."""
+def _files_to_copy(folder: Path) -> dict[Path, Path]:
+    """Return the files of a function's folder and of this package, each keyed by its path in the bundle."""
     files = {file.relative_to(folder): file for file in sources.files_in(folder) if file != folder / "Makefile"}
-    for module in included:
-        files |= {file.relative_to(module.parent): file for file in sources.shipped_files(module)}
     for path in distribution.files_in(distribution.PACKAGE):
         if Path(path.parts[0]).stem not in TOOLS:
             files[distribution.PACKAGE.name / path] = distribution.PACKAGE / path
@@ -127,7 +126,7 @@ def _own_files(folder: Path, included: list[Path]) -> dict[Path, Path]:
 
 
 def _place_entry_point(project: Project, files: dict[Path, Path], out: Path) -> None:
-    """The entry point gets a name of its own. It also stays app.py, unless other code is imported as `app`."""
+    """Add the processor's entry point as inbox_entry_point.py. Keep it as app.py too, unless that name is taken."""
     entry_point = project.handlers_folder / sources.ENTRY_POINT
     files[Path(f"{sources.BUNDLED_ENTRY_POINT}.py")] = entry_point
     if "app" not in own_code(project) and "app" not in _installed(out):
@@ -143,11 +142,12 @@ def _place_entry_point(project: Project, files: dict[Path, Path], out: Path) -> 
 
 
 def _installed(out: Path) -> set[str]:
+    """Return the top-level import names that the bundle has so far."""
     return {path.name.partition(".")[0] for path in out.iterdir()}
 
 
 def _copy(files: dict[Path, Path], out: Path) -> None:
-    """Refuses to mix the user's module with an installed one of the same name."""
+    """Copy `files` into the bundle. Raises ConfigError if a user's module has the name of an installed one."""
     installed = _installed(out)
     for path, file in files.items():
         name = path.parts[0].removesuffix(".py")
@@ -164,11 +164,12 @@ def _copy(files: dict[Path, Path], out: Path) -> None:
             raise ConfigError(f"Cannot copy {file} into the bundle: {error.strerror}.{fix}") from None
 
 
-def prove(project: Project, python: str, bundle: Path, variables: inspection.Variables) -> None:
-    """Raises ConfigError if they do not import. Where that cannot be told here, it says so."""
+def _check_imports(project: Project, python: str, bundle: Path, variables: Variables) -> None:
+    """Raise ConfigError unless the handlers import from the bundle alone. Warn if this machine cannot tell."""
     if not _has_layers(project):
         _refuse_psycopg_without_libpq(bundle)
-    if doubt := _obstacle(project) or _import_handlers(python, bundle, variables):
+    doubt = _why_not_importable_here(project) or _import_handlers(python, bundle, variables)
+    if doubt:
         print(f"Not checked: whether the handlers import from the bundle. {doubt}", file=sys.stderr)
 
 
@@ -178,7 +179,7 @@ def _has_layers(project: Project) -> bool:
 
 
 def _refuse_psycopg_without_libpq(bundle: Path) -> None:
-    """Importing the handlers would not show this where psycopg is imported only for the first connection."""
+    """Look for libpq directly, since an application may import psycopg only when it first connects."""
     if (bundle / "psycopg").is_dir() and not any(bundle.rglob("libpq*.so*")):
         raise ConfigError(
             "psycopg needs the library libpq, which Lambda does not have. "
@@ -186,38 +187,22 @@ def _refuse_psycopg_without_libpq(bundle: Path) -> None:
         )
 
 
-def _obstacle(project: Project) -> str:
+def _why_not_importable_here(project: Project) -> str | None:
     library, version = platform.libc_ver()
     if (platform.machine(), library) != ("x86_64", "glibc") or Version(version) < Version(GLIBC):
         return f"That takes Linux on x86_64, with glibc {GLIBC} or later."
     if _has_layers(project):
         return "They may need the processor's layers, which are only in AWS."
-    return ""
+    return None
 
 
-def _import_handlers(python: str, bundle: Path, variables: inspection.Variables) -> str:
+def _import_handlers(python: str, bundle: Path, variables: Variables) -> str | None:
+    """Run probe.py on the bundle. If the import failed in a way that it might not in Lambda, return what happened."""
+    # Lambda will have none of this machine's variables, so the probe inherits only those that stand in for secrets.
+    secrets = {name: value for name, value in os.environ.items() if name.startswith(handler_secrets.variable(""))}
     unknown = [name for name, value in variables.items() if value is None]
-    with inspection.offline(_secrets_in(os.environ), variables) as environment:
-        try:
-            done = subprocess.run(
-                [python, "-I", "-S", "-B", probe.__file__, inspection.PLACEHOLDER, *unknown],  # -S: no site-packages
-                cwd=bundle,
-                env=environment | {"AWS_LAMBDA_FUNCTION_NAME": "Processor", "LAMBDA_TASK_ROOT": str(bundle)},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                encoding="utf-8",
-                errors="replace",
-                timeout=inspection.LOAD_WITHIN,
-            )
-        except subprocess.TimeoutExpired:
-            raise ConfigError(inspection.ENDED) from None
-    if done.returncode not in (0, probe.UNDECIDED):
-        hint = inspection.MISSING_MODULE if "ModuleNotFoundError" in done.stdout else ""
-        raise ConfigError(f"The handlers do not import from the bundle:\n{done.stdout}{hint}".strip())
-    return f"They stopped at:\n{done.stdout}".strip() if done.returncode else ""
-
-
-def _secrets_in(environment: Mapping[str, str]) -> dict[str, str]:
-    """Lambda will have none of this machine's other variables."""
-    return {name: value for name, value in environment.items() if name.startswith(handler_secrets.variable(""))}
+    command = [python, "-I", "-S", "-B", probe.__file__, *unknown]  # -I and -S hide this machine's packages.
+    with inspection.offline(secrets, variables) as env:
+        env |= {"AWS_LAMBDA_FUNCTION_NAME": "Processor", "LAMBDA_TASK_ROOT": str(bundle)}
+        doubt: str | None = inspection.run_probe(command, bundle, env)
+    return doubt

@@ -1,4 +1,4 @@
-"""Running the build's tools."""
+"""Finds and runs the programs that the build needs, such as uv and the functions' Python."""
 
 import os
 import subprocess
@@ -12,6 +12,7 @@ from webhook_inbox.tools.project import Project
 
 
 def uv(*arguments: str | Path) -> list[str | Path]:
+    """Return the command line that runs the uv installed with this package."""
     return [find_uv_bin(), *arguments]
 
 
@@ -23,7 +24,7 @@ def run(
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
 ) -> str:
-    """The command's output. If it fails, the error gives `problem` and then the tool's own words."""
+    """Run `command` and return its output. If it fails, raise ConfigError with `problem` and all that it printed."""
     done = subprocess.run(
         command,
         input=stdin,
@@ -39,6 +40,7 @@ def run(
 
 
 def find_python(project: Project) -> str:
+    """Return the path of the Python that the template names. Lambda silently ignores any other version's bytecode."""
     version = project.template()["Globals"]["Function"]["Runtime"].removeprefix("python")
     return run(
         uv("python", "find", "--no-project", f"cpython@{version}"),

@@ -9,7 +9,7 @@ from webhook_inbox.errors import ConfigError
 from webhook_inbox.tools.project import Project
 from webhook_inbox.tools.project.bundle.commands import run, uv
 
-# It needs an older pydantic than the handlers have, so it runs in an environment of its own.
+# SAM's translator needs an older pydantic than the handlers have, so it runs in an environment of its own.
 TRANSLATOR = "aws-sam-translator==1.115.0"
 
 
@@ -21,7 +21,9 @@ def package(project: Project, bucket: str, out: Path, *, region: str, profile: s
     with tempfile.TemporaryDirectory() as scratch:
         built, packaged = Path(scratch, "build"), Path(scratch, "packaged.json")
         run([sam, "build", "--build-dir", built], cwd=project.root, problem="`sam build` failed.")
-        account = ["--region", region, *(["--profile", profile] if profile else [])]
+        account = ["--region", region]
+        if profile:
+            account += ["--profile", profile]
         files = [f"--template-file={built}/template.yaml", f"--output-template-file={packaged}", "--use-json"]
         run(
             [sam, "package", "--s3-bucket", bucket, "--s3-prefix", "webhook-inbox", *account, *files],

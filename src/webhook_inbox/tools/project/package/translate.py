@@ -1,4 +1,4 @@
-"""Prints a packaged SAM template as plain CloudFormation. It is run as a script, beside SAM's translator."""
+"""Prints a packaged SAM template as plain CloudFormation. This script runs under a Python with SAM's translator."""
 
 import json
 import sys
@@ -9,7 +9,7 @@ from samtranslator.translator.transform import transform  # type: ignore[import-
 
 
 class _NoLookup:
-    """The translator carries the names of AWS's managed policies, so IAM need not be asked."""
+    """Stands in for the lookup of managed policies in IAM. The translator has its own list of their names."""
 
     def load(self) -> dict[str, str]:
         return {}
@@ -18,9 +18,9 @@ class _NoLookup:
 if __name__ == "__main__":
     template = json.loads(Path(sys.argv[1]).read_bytes())
     parameters = template["Parameters"]
-    # A host has no samconfig.toml whose value could be lost.
+    # The parameter has no default in template.yaml, so that `sam deploy` must pass it. A parent stack need not.
     parameters["Environment"].setdefault("Default", "default")
-    # The translator would put a default in place of some references, and the parameter would then do nothing.
+    # Defaults are hidden from the translator, which would write some of them in place of the parameter's references.
     template["Parameters"] = {name: {"Type": declared["Type"]} for name, declared in parameters.items()}
     try:
         print(json.dumps(transform(template, {}, _NoLookup()) | {"Parameters": parameters}, indent=1))

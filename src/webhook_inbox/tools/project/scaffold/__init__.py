@@ -11,7 +11,7 @@ from webhook_inbox.errors import ConfigError
 from webhook_inbox.tools.project import Project, distribution
 from webhook_inbox.tools.project.scaffold.merge import merge
 
-# A project's path for each file that has no counterpart in the repository.
+# These files of a new project come from the folder `files`. Each key is a path in the project.
 _STARTERS = {
     "Makefile": "Makefile",
     "README.md": "README.md",
@@ -20,7 +20,7 @@ _STARTERS = {
     "src/processor/handlers.py": "handlers.py",
 }
 _FILES = Path(__file__).with_name("files")
-# Leaves room for an environment's suffix in the 64 characters of a role's or a function's name.
+# A role's or a function's name has at most 64 characters, so a stack's name must leave room for suffixes.
 _NAME_LENGTH = 30
 
 
@@ -29,7 +29,7 @@ def init(directory: Path) -> list[Path]:
     folder = directory.resolve()
     repository = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
     stack = _stack_name(repository, folder)
-    files = _ours() | distribution.read(*distribution.USER_FILES) | _workflow(repository, folder, stack)
+    files = _library_files() | distribution.read(*distribution.USER_FILES) | _workflow(repository, folder, stack)
     files |= {path: (_FILES / name).read_bytes() for path, name in _STARTERS.items()}
     files["samconfig.toml"] = re.sub(rb'(?<=stack_name = ")webhook-inbox', stack.encode(), files["samconfig.toml"])
     if taken := [path for path in files if (folder / path).resolve().exists()]:
@@ -41,7 +41,7 @@ def init(directory: Path) -> list[Path]:
 
 
 def difference(root: Path) -> str:
-    """What `upgrade` would change, as a unified diff. Empty when the project is up to date."""
+    """Return what `upgrade` would change, as a unified diff. The diff is empty if the project is up to date."""
     return "".join(_diff(root / path, path, new) for path, new in _changes(root).items())
 
 
@@ -50,7 +50,7 @@ def upgrade(root: Path) -> list[Path]:
     return _write(root, _changes(root))
 
 
-def _ours() -> dict[str, bytes]:
+def _library_files() -> dict[str, bytes]:
     vendored = {
         f"vendor/{distribution.wheel_name()}": distribution.pack_wheel(),
         "vendor/pins.txt": (distribution.ROOT / distribution.PINS).read_bytes(),
@@ -59,20 +59,22 @@ def _ours() -> dict[str, bytes]:
 
 
 def _changes(root: Path) -> dict[str, bytes | None]:
-    """The new content of each file that differs. None removes a file."""
-    if root.resolve() == distribution.ROOT:  # The library's own checkout
+    """Return the new content of each file that an upgrade changes. None means that the file is removed."""
+    if root.resolve() == distribution.ROOT:  # The library's own checkout is always up to date.
         return {}
     old_wheels = sorted(root.glob("vendor/webhook_inbox-*.whl"))
-    wanted: dict[str, bytes | None] = {**_ours()}
+    wanted: dict[str, bytes | None] = {**_library_files()}
     wanted[distribution.TEMPLATE] = _merged_template(root, old_wheels)
-    for old in old_wheels:  # Removed last: until the template is written, the next run needs its base.
+    # Old wheels are removed last. If this run fails before the template is written, the next one merges from them.
+    for old in old_wheels:
         wanted.setdefault(old.relative_to(root).as_posix(), None)
     return {path: new for path, new in wanted.items() if _diff(root / path, path, new)}
 
 
 def _merged_template(root: Path, old_wheels: list[Path]) -> bytes:
-    """The user's edits are the difference from the template in the wheel that wrote theirs."""
-    file, new = root / distribution.TEMPLATE, (distribution.ROOT / distribution.TEMPLATE).read_text("utf-8")
+    """Return the new template with the user's edits, which are found by comparing with the old wheel's template."""
+    file = root / distribution.TEMPLATE
+    new = (distribution.ROOT / distribution.TEMPLATE).read_text("utf-8")
     if not file.exists():
         return new.encode()
     project = Project(root)
@@ -85,31 +87,50 @@ def _merged_template(root: Path, old_wheels: list[Path]) -> bytes:
             "or move template.yaml away to get a new one."
         )
     merged = merge(bases[0] if bases else new, project.read(distribution.TEMPLATE), new)
-    return merged.replace("\n", "\r\n" if b"\r\n" in file.read_bytes() else "\n").encode()
+    if b"\r\n" in file.read_bytes():
+        merged = merged.replace("\n", "\r\n")
+    return merged.encode()
 
 
 def _diff(file: Path, path: str, new: bytes | None) -> str:
     old = file.read_bytes() if file.exists() else None
     if file.suffix == ".whl":
-        verb = "Remove" if new is None else "Add" if old is None else "Replace"
-        return "" if old == new else f"{verb} {path}\n"
+        return _wheel_change(path, old, new)
     before, after = ((content or b"").decode("utf-8-sig", "replace").splitlines() for content in (old, new))
     return "".join(f"{line}\n" for line in difflib.unified_diff(before, after, path, path, lineterm=""))
 
 
+def _wheel_change(path: str, old: bytes | None, new: bytes | None) -> str:
+    if old == new:
+        return ""
+    if new is None:
+        return f"Remove {path}\n"
+    if old is None:
+        return f"Add {path}\n"
+    return f"Replace {path}\n"
+
+
 def _workflow(repository: Path, folder: Path, stack: str) -> dict[str, bytes]:
-    """GitHub looks only at the top of a repository, where the application's own workflows lie too."""
-    file = repository / ".github/workflows" / ("deploy.yml" if folder == repository else f"{stack}.yml")
+    """Return the deploy workflow by its path, which is at the top of the repository since GitHub looks only there.
+
+    If the project is a subfolder, the file is named after the stack, so as not to clash with the application's own.
+    """
+    name = "deploy.yml" if folder == repository else f"{stack}.yml"
+    file = repository / ".github/workflows" / name
     text = (_FILES / "deploy.yml").read_text("utf-8").replace("webhook-inbox", stack)
     where = json.dumps(folder.relative_to(repository).as_posix(), ensure_ascii=False)
     return {os.path.relpath(file, folder): text.replace("working-directory: .", f"working-directory: {where}").encode()}
 
 
 def _stack_name(repository: Path, folder: Path) -> str:
-    """Named after the repository and the folder, so that a second project does not deploy over the first."""
-    name = folder.name if folder == repository else f"{repository.name[: _NAME_LENGTH // 2]} {folder.name}"
+    """Name the stack after the repository and the folder, so that a second project does not deploy over the first."""
+    name = folder.name
+    if folder != repository:
+        name = f"{repository.name[: _NAME_LENGTH // 2]} {name}"
     words = "-".join(re.findall(r"[a-z0-9]+", name.lower()))[:_NAME_LENGTH].strip("-")
-    return f"{words.removesuffix('-inbox')}-inbox" if words[:1].isalpha() else f"inbox-{words}".strip("-")
+    if not words[:1].isalpha():  # A stack's name must start with a letter.
+        return f"inbox-{words}".strip("-")
+    return f"{words.removesuffix('-inbox')}-inbox"
 
 
 def _write(root: Path, files: Mapping[str, bytes | None]) -> list[Path]:

@@ -1,7 +1,7 @@
 """Merges the library's changes to template.yaml into the user's copy.
 
 A merge by lines conflicts whenever both sides append at one place, and a merge of the data loses the comments.
-So this one follows the YAML's structure, and moves whole pieces of its text.
+So this module follows the YAML's structure, and moves whole pieces of its text.
 """
 
 import textwrap
@@ -16,7 +16,8 @@ import yaml
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.tools.project.cloudformation import compose, parse_template, value_of
 
-_COLLECTIONS = ("tag:yaml.org,2002:map", "tag:yaml.org,2002:seq")  # Not `!If [...]`, whose order has a meaning
+# Only plain mappings and lists are merged entry by entry. In a tagged list such as `!If [...]`, position matters.
+_COLLECTIONS = ("tag:yaml.org,2002:map", "tag:yaml.org,2002:seq")
 
 
 class _Contents(NamedTuple):
@@ -24,7 +25,7 @@ class _Contents(NamedTuple):
     """The line of the collection's key."""
     indent: int
     body: str
-    """What the collection holds, as a document of its own."""
+    """The collection's entries, unindented so that they form a YAML document."""
 
 
 @dataclass
@@ -34,7 +35,7 @@ class _Entry:
     key: str | None
     node: yaml.Node
     comments: str
-    """The comments and blank lines above it."""
+    """The comments and blank lines above the entry."""
     text: str
 
     @cached_property
@@ -46,6 +47,7 @@ class _Entry:
         return self.node.tag in _COLLECTIONS and bool(self.node.value) and not str(self.key).startswith("Fn::")
 
     def open(self) -> _Contents:
+        """Split this mapping or list into its heading and its entries, so that the entries can be merged."""
         assert isinstance(self.node, yaml.CollectionNode)
         if self.node.flow_style:
             block = type(self.node)(self.node.tag, self.node.value, flow_style=False)
@@ -59,7 +61,7 @@ class _Entry:
 
 
 def merge(base: str, yours: str, new: str) -> str:
-    """`yours` with the changes from `base` to `new`. Raises ConfigError that names every conflict."""
+    """Apply the changes from `base` to `new` to `yours`. Raises one ConfigError that names every conflict."""
     parse_template(yours)
     merger = _Merger()
     try:
@@ -84,6 +86,7 @@ class _Merger:
         self.conflicts: list[str] = []
 
     def documents(self, base: str, yours: str, new: str, path: str) -> str:
+        """Merge three versions of one mapping or list. `path` says where it is in the template, for conflicts."""
         (old_entries, old_end), (your_entries, your_end), (new_entries, new_end) = map(_split, (base, yours, new))
         was, mine, now = (_identified(entries, old_entries) for entries in (old_entries, your_entries, new_entries))
         pieces = []
@@ -93,14 +96,18 @@ class _Merger:
         return "".join(pieces) + _changed(old_end, your_end, new_end)
 
     def _entry(self, base: _Entry | None, yours: _Entry | None, new: _Entry | None, place: str) -> str:
+        """Return the merged text of one entry with its comments. None stands for a version that lacks the entry."""
         if base and yours and new:
             return _changed(base.comments, yours.comments, new.comments) + self._text(base, yours, new, place)
         present = [entry for entry in (base, yours, new) if entry]
         if present[0].value != present[-1].value:
             self._conflict(place, yours, new)
-        return "" if base else present[0].comments + present[0].text
+        if base:  # One side or both removed the entry.
+            return ""
+        return present[0].comments + present[0].text
 
     def _text(self, base: _Entry, yours: _Entry, new: _Entry, place: str) -> str:
+        """Return the merged text of an entry that all three versions have."""
         if base.text in (yours.text, new.text):
             return _changed(base.text, yours.text, new.text)
         if yours.value == new.value:
@@ -113,7 +120,9 @@ class _Merger:
             return _changed(was.heading, mine.heading, now.heading) + textwrap.indent(body, " " * mine.indent)
         if base.value not in (yours.value, new.value):
             self._conflict(place, yours, new)
-        return new.text if yours.value == base.value else yours.text
+        if yours.value == base.value:
+            return new.text
+        return yours.text
 
     def _conflict(self, place: str, yours: _Entry | None, new: _Entry | None) -> None:
         self.conflicts.append(f"{place}\n")
@@ -123,6 +132,7 @@ class _Merger:
 
 
 def _changed(base: str, yours: str, new: str) -> str:
+    """Return whichever text differs from `base`. If both do, the user's wins."""
     return new if yours == base else yours
 
 
@@ -131,21 +141,24 @@ def _is_content(line: str) -> bool:
 
 
 def _as_item(body: str) -> str:
+    """Turn a YAML document into one item of a list."""
     lines = textwrap.indent(body, "  ").splitlines(True)
     first = next(number for number, line in enumerate(lines) if _is_content(line))
     return "".join([*lines[:first], f"-{lines[first][1:]}", *lines[first + 1 :]])
 
 
 def _split(document: str) -> tuple[list[_Entry], str]:
-    """A block mapping's or list's entries, and the comments after the last."""
-    root, lines = compose(document), document.splitlines(True)
+    """Return a block mapping's or list's entries, and the comments after the last entry."""
+    root = compose(document)
+    lines = document.splitlines(True)
     if isinstance(root, yaml.MappingNode):
         heads = [(key.value, node) for key, node in root.value]
         starts = [key.start_mark.line for key, _ in root.value]
     else:
         heads = [(None, node) for node in root.value]
         starts = [number for number, line in enumerate(lines) if line.startswith("-")]
-    entries, comments = [], "".join(lines[: starts[0]])
+    entries = []
+    comments = "".join(lines[: starts[0]])
     for (key, node), (start, following) in zip(heads, pairwise([*starts, len(lines)]), strict=True):
         end = following
         while lines[end - 1].startswith("#") or lines[end - 1].isspace():
@@ -156,7 +169,11 @@ def _split(document: str) -> tuple[list[_Entry], str]:
 
 
 def _identified(entries: list[_Entry], base: list[_Entry]) -> dict[Hashable, _Entry]:
-    """A mapping's entries by key. A list's items by their place in `base`, or by their value if they are new."""
+    """Key the entries so that the same entry has the same key in each version of the template.
+
+    A mapping's entries go by their own keys. A list's item goes by the index of the most similar item in `base`, or by
+    its value if none is similar.
+    """
     if entries[0].key is not None:
         return {entry.key: entry for entry in entries}
     pairs = [
@@ -172,7 +189,10 @@ def _identified(entries: list[_Entry], base: list[_Entry]) -> dict[Hashable, _En
 
 
 def _likeness(old: Any, item: Any) -> float:
-    """An edited item still shares a field with the old one, such as its PolicyName. Every statement has an Effect."""
+    """Score how likely it is that `item` is an edited `old`, by counting the fields that they share.
+
+    An edited item usually keeps a field such as PolicyName. Effect does not count, since unrelated statements share it.
+    """
     if old == item:
         return float("inf")
     if isinstance(old, dict) and isinstance(item, dict):
@@ -181,8 +201,9 @@ def _likeness(old: Any, item: Any) -> float:
 
 
 def _order(yours: list[Hashable], new: list[Hashable]) -> list[Hashable]:
-    """The user's order, with each of the release's other entries after the one that it follows there."""
-    order, position = list(yours), 0
+    """Return the user's order of entries, with each new entry placed after its predecessor in the release."""
+    order = list(yours)
+    position = 0
     for identity in new:
         if identity not in order:
             order.insert(position, identity)
