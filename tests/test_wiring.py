@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.support import SHOP, deliver, signed
-from webhook_inbox.errors import ConfigError
+from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.runtime.stack import Stack
 from webhook_inbox.tools.local.gateway_events import event_for
 
@@ -125,8 +125,10 @@ def test_with_an_emulator_no_url_leads_outside_it(monkeypatch):
     assert url("https://hooks.example.com") == "https://hooks.example.com/payments"
 
 
-def test_a_stack_of_the_first_release_can_be_operated():
+def test_a_stack_that_lacks_an_output_is_told_to_upgrade():
     first = ("Environment", "TableName", "BucketName", "KeysSecret", "CanarySecret", "HandlerSecrets", "AlarmTopic")
     outputs = dict.fromkeys((*first, "BaseUrl", "ReceiverLog"), "x")
-    assert Stack.from_outputs("shop", outputs).queue == ""
-    assert Stack.from_outputs("shop", outputs | {"RunQueue": "https://queue"}).queue == "https://queue"
+    with pytest.raises(InboxError, match=r"no output RunQueue or AlertsSecret.*Run `inbox upgrade`"):
+        Stack.from_outputs("shop", outputs)
+    second = outputs | {"RunQueue": "https://queue", "AlertsSecret": "x"}
+    assert Stack.from_outputs("shop", second).queue == "https://queue"

@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct, json, structs
 
-from webhook_inbox.config import DEFAULT_ENVIRONMENT
-from webhook_inbox.errors import ConfigError
+from webhook_inbox.config import DEFAULT_ENVIRONMENT, is_loopback
+from webhook_inbox.errors import ConfigError, InboxError
 
-# Each field's variable in a function's environment, and its output in the template.
+# For each field of `Stack`, this gives the variable that a function reads it from, and the output that a command does.
 _NAMES = {
     "environment": ("INBOX_ENVIRONMENT", "Environment"),
     "table": ("INBOX_TABLE", "TableName"),
@@ -24,15 +24,13 @@ _NAMES = {
     "queue": ("INBOX_QUEUE", "RunQueue"),
     "alerts": ("INBOX_ALERTS", "AlertsSecret"),
 }
-# A stack of an earlier release lacks these, and commands must still work on it.
-_LATER_OUTPUTS = {"RunQueue": "", "AlertsSecret": ""}
 
-# In a bundle's top folder: samconfig.toml's stack for each environment.
+# This file of a bundle maps each environment to the stack that samconfig.toml names for it.
 STACK_NAMES = "stacks.json"
 
 
 class Stack(Struct, frozen=True, kw_only=True):
-    """A function is told only the names that it may use; the rest are empty."""
+    """The names of a stack's resources. A function is told only those that it may use, and the rest are empty."""
 
     name: str
     environment: str
@@ -48,32 +46,47 @@ class Stack(Struct, frozen=True, kw_only=True):
     alerts: str = ""
     """The secret that holds the chat webhook."""
     restored: bool = False
-    """Whether the table has taken another's place. Only the watchdog is told."""
+    """Whether the table was restored from a backup. Only the watchdog is told."""
     receiver: str = ""
+    """The receiver function's name in AWS's metrics. Only the watchdog is told."""
     http_api: str = ""
-    """Their names in AWS's metrics, which only the watchdog is told. A REST API goes by the stack's name."""
+    """The HTTP API's id in AWS's metrics, which only the watchdog is told. A REST API goes by the stack's name."""
     api: str = ""
-    """The gateway's id, which starts its own host name. Only the watchdog and the commands are told."""
+    """The gateway's id, which is the first part of its host name at AWS. Only the watchdog and the commands are told."""
     configured_name: str | None = None
     """The stack that samconfig.toml names for this environment: empty if it names none, and None if unknown."""
 
     @classmethod
     def from_variables(cls, variables: Mapping[str, str]) -> Self:
+        """Read the stack from a function's environment variables."""
         names: dict[str, Any] = {field: variables.get(variable, "") for field, (variable, _) in _NAMES.items()}
-        names |= {"receiver": variables.get("INBOX_RECEIVER", ""), "http_api": variables.get("INBOX_HTTP_API", "")}
-        names |= {"api": variables.get("INBOX_API", "")}
-        stack = cls(name=variables["INBOX_STACK"], restored=bool(variables.get("INBOX_RESTORED")), **names)
+        stack = cls(
+            name=variables["INBOX_STACK"],
+            restored=bool(variables.get("INBOX_RESTORED")),
+            receiver=variables.get("INBOX_RECEIVER", ""),
+            http_api=variables.get("INBOX_HTTP_API", ""),
+            api=variables.get("INBOX_API", ""),
+            **names,
+        )
         bundled = Path(__file__).parents[2] / STACK_NAMES
-        return stack.among(json.decode(bundled.read_bytes())) if bundled.exists() else stack
+        if not bundled.exists():
+            return stack
+        return stack.among(json.decode(bundled.read_bytes()))
 
     @classmethod
     def from_outputs(cls, name: str, outputs: Mapping[str, str]) -> Self:
-        known = {**_LATER_OUTPUTS, **outputs}
-        names: dict[str, Any] = {field: known[output] for field, (_, output) in _NAMES.items()}
-        return cls(name=name, api=outputs.get("ApiId", ""), **names)
+        """Read the stack from its CloudFormation outputs. Raises KeyError if they are not those of an inbox."""
+        missing = [output for _, output in _NAMES.values() if output not in outputs]
+        if missing and "CanarySecret" in outputs:  # Every release's template has this output.
+            raise InboxError(
+                f'Stack "{name}" has no output {" or ".join(missing)}, so an older release deployed it or the output '
+                "was removed from template.yaml. Run `inbox upgrade`, or put the output back, and deploy."
+            )
+        names: dict[str, Any] = {field: outputs[output] for field, (_, output) in _NAMES.items()}
+        return cls(name=name, api=outputs.get("ApiId", ""), **names)  # A stack of 0.2.0 has no ApiId.
 
     def among(self, stack_names: Mapping[str, str]) -> Self:
-        """This stack, told which stack samconfig.toml names for each environment."""
+        """Return a copy with `configured_name` set from `stack_names`, samconfig.toml's stack for each environment."""
         return structs.replace(self, configured_name=stack_names.get(self.environment, ""))
 
     @property
@@ -82,23 +95,32 @@ class Stack(Struct, frozen=True, kw_only=True):
 
     @property
     def option(self) -> str:
-        """What aims a suggested command at this stack."""
+        """The options to append to a suggested command so that it acts on this stack, such as " --local"."""
         if self.is_local:
             return " --local"
-        by_default = self.environment == DEFAULT_ENVIRONMENT or self.configured_name == ""
-        environment = "" if by_default else f" --config-env {self.environment}"
-        return environment if self.configured_name in (None, self.name) else f"{environment} --stack {self.name}"
+        option = ""
+        if self.environment != DEFAULT_ENVIRONMENT and self.configured_name != "":
+            option += f" --config-env {self.environment}"
+        if self.configured_name not in (None, self.name):
+            option += f" --stack {self.name}"
+        return option
 
     def variables(self) -> dict[str, str]:
+        """Return the environment variables from which a function would read these names."""
         return {
             "INBOX_STACK": self.name,
             **{name: getattr(self, field) for field, (name, _) in _NAMES.items()},
         }
 
     def url(self, path: str) -> str:
-        """Where to post. An emulator's stack names a host at AWS, so it is reached through the emulator."""
-        endpoint, base = os.environ.get("AWS_ENDPOINT_URL"), urlsplit(self.base_url)
-        if not endpoint or base.hostname in ("127.0.0.1", "localhost", urlsplit(endpoint).hostname):
+        """Return the URL to post to for `path`.
+
+        A stack in an emulator still gives a host at AWS as its address. If AWS_ENDPOINT_URL is set, the URL therefore
+        goes through the emulator.
+        """
+        endpoint = os.environ.get("AWS_ENDPOINT_URL")
+        base = urlsplit(self.base_url)
+        if not endpoint or is_loopback(base.hostname) or base.hostname == urlsplit(endpoint).hostname:
             return f"{self.base_url.rstrip('/')}/{path}"
         api, found, _ = base.netloc.partition(".execute-api.")
         if not found:
