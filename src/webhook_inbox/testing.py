@@ -1,7 +1,10 @@
-"""The `inbox` fixture. pytest loads this by itself wherever the package is installed, so it imports little.
+"""The pytest plugin that provides the `inbox` fixture.
 
-A client made at import keeps the keys that it found, so the handlers and the inbox's tests are also imported in
-isolation. Every other test has the environment that pytest was started in.
+pytest loads the plugin wherever the package is installed, so most imports here are inside functions.
+
+An AWS client that is made at import keeps the credentials that it found. So the hooks below also hide the real AWS
+settings while the handlers, or test files that use the inbox, are imported. Every other test keeps the environment that
+pytest was started in.
 """
 
 import ast
@@ -28,7 +31,7 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def inbox_project(request: pytest.FixtureRequest) -> "Project":
-    """The project that the test lies in. Override it to test another."""
+    """Return the project that contains the test. Override this fixture to test another project."""
     from webhook_inbox.tools.project import Project
 
     return Project.find(request.path.parent)
@@ -44,19 +47,21 @@ def inbox(
     from webhook_inbox.tools.local.fixture import Inbox
     from webhook_inbox.tools.project import own_code
 
-    warnings.filterwarnings("ignore", SHORT_KEY_WARNING, module="webhook_inbox")  # pytest undoes it after the test.
+    # pytest restores the warning filters after each test.
+    warnings.filterwarnings("ignore", SHORT_KEY_WARNING, module="webhook_inbox")
     sandbox.enter(monkeypatch)
     inbox = Inbox(inbox_project)
     sandbox.set_defaults(monkeypatch, inbox.variables)
     user_code.declare({*own_code(inbox_project), request.module.__name__.partition(".")[0]})
     inbox.engine.on_error = partial(_add_to_report, request.node)
-    inbox.on_generic_sample = cache(partial(request.node.add_report_section, "call", "inbox samples"))  # Once each.
+    # `cache` keeps the same note from being added to the report twice.
+    inbox.on_generic_sample = cache(partial(request.node.add_report_section, "call", "inbox samples"))
     yield inbox
     handler_secrets.provide(None)
 
 
 def _add_to_report(test: pytest.Item, line: Mapping[str, Any], error: BaseException) -> None:
-    """pytest shows this section if the test fails. The traceback starts at the user's first frame."""
+    """Add an error to the report that pytest shows if the test fails, starting at the user's first frame."""
     from webhook_inbox.processor.invoke import user_code
 
     first = error.__traceback__
@@ -70,6 +75,7 @@ def _add_to_report(test: pytest.Item, line: Mapping[str, Any], error: BaseExcept
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Isolate every import of the handlers from now on, since even a conftest.py may import them."""
     finder = _HandlersFinder()
     sys.meta_path.insert(0, finder)
     early_config.add_cleanup(lambda: sys.meta_path.remove(finder))
@@ -77,6 +83,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, Any, Any]:
+    """Isolate the import of a test file that uses the `inbox` fixture or the handlers."""
     belongs = isinstance(collector, pytest.Module) and _uses(collector.path)
     with _isolated(collector.path) if belongs else nullcontext():
         return (yield)
@@ -84,18 +91,25 @@ def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, A
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, Any]:
-    """A test that calls the handlers without the fixture belongs to the inbox too."""
+    """Isolate each test of a file that imports the handlers, since it may call them without the fixture."""
     with _isolated(item.path) if "handlers" in _uses(item.path) else nullcontext():
         return (yield)
 
 
 class _HandlersFinder:
+    """Makes Python's import of a project's src/processor/handlers.py run in isolation, under any module name."""
+
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name.rpartition(".")[2] == "handlers" else None
-        if spec and spec.origin and (file := Path(spec.origin)).match("src/processor/handlers.py") and _root(file):
-            spec.loader = _IsolatedLoader(name, spec.origin)
-            return spec
-        return None
+        if name.rpartition(".")[2] != "handlers":
+            return None
+        spec = PathFinder.find_spec(name, path)
+        if spec is None or spec.origin is None:
+            return None
+        file = Path(spec.origin)
+        if not (file.match("src/processor/handlers.py") and _is_in_project(file)):
+            return None
+        spec.loader = _IsolatedLoader(name, spec.origin)
+        return spec
 
 
 class _IsolatedLoader(SourceFileLoader):
@@ -105,22 +119,25 @@ class _IsolatedLoader(SourceFileLoader):
 
 
 def _isolated(file: Path) -> AbstractContextManager[None]:
+    """Return a context in which AWS clients get dummy credentials and reach only the emulator."""
     from webhook_inbox.tools.local import sandbox
     from webhook_inbox.tools.project import Project
 
     return sandbox.of(Project.find(file.parent))
 
 
-def _root(file: Path) -> Path | None:
-    return next((folder for folder in file.resolve().parents if (folder / "inbox.toml").is_file()), None)
+def _is_in_project(file: Path) -> bool:
+    return any((folder / "inbox.toml").is_file() for folder in file.resolve().parents)
 
 
 @cache
 def _uses(file: Path) -> set[str]:
-    """Which of the `inbox` fixture and the `handlers` module a project's test file names."""
+    """Return the subset of "inbox", the fixture, and "handlers", the module, that a project's test file uses."""
     used = set()
-    with suppress(SyntaxError, ValueError, OSError):  # pytest reports these itself.
-        for node in ast.walk(ast.parse(file.read_bytes())) if _root(file) else ():
+    with suppress(SyntaxError, ValueError, OSError):  # pytest itself reports a file that cannot be read or parsed.
+        if not _is_in_project(file):
+            return set()
+        for node in ast.walk(ast.parse(file.read_bytes())):
             match node:
                 case ast.arg(arg="inbox"):
                     used.add("inbox")

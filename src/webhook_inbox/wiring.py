@@ -1,4 +1,7 @@
-"""Builds each Lambda function from its bundle and its environment. Each imports only its own flow."""
+"""Builds each Lambda function from its bundle and its environment.
+
+Most imports are inside the builders, so that a function's cold start loads only the code that it runs.
+"""
 
 import gc
 import logging
@@ -22,7 +25,7 @@ Function = Callable[[Any, Any], Any]
 
 @contextmanager
 def _without_gc() -> Iterator[None]:
-    """What start-up makes lasts as long as the process. Searching it for garbage is 5% of a cold start."""
+    """Keep the garbage collector away from the objects of start-up. Searching them takes 5% of a cold start."""
     gc.disable()
     try:
         yield
@@ -31,8 +34,8 @@ def _without_gc() -> Iterator[None]:
         gc.enable()
 
 
-def _or_local(build: Callable[[Path], Function]) -> Callable[[Path], Function]:
-    """Under `sam local`, the function is built on `inbox dev` or not at all."""
+def _supports_sam_local(build: Callable[[Path], Function]) -> Callable[[Path], Function]:
+    """Decorate a builder so that, under `sam local`, its function uses `inbox dev` or refuses to start."""
 
     @wraps(build)
     def start(bundle: Path) -> Function:
@@ -45,21 +48,21 @@ def _or_local(build: Callable[[Path], Function]) -> Callable[[Path], Function]:
     return start
 
 
-@_or_local
+@_supports_sam_local
 @_without_gc()
 def receiver(bundle: Path) -> Function:
     from webhook_inbox.aws.clients import AMAZON_ROOTS, RECEIVER, Clients, lean_session
     from webhook_inbox.receiver.handler import Receiver
 
-    services = _services(
-        "receiver", bundle, Clients(lean_session(RECEIVER), RECEIVER, roots=str(bundle / AMAZON_ROOTS))
-    )
-    for service in ("secretsmanager", "dynamodb"):  # Lambda gives a whole CPU to start-up, and less afterwards.
+    clients = Clients(lean_session(RECEIVER), RECEIVER, roots=str(bundle / AMAZON_ROOTS))
+    services = _services("receiver", bundle, clients)
+    # Make these clients now, because Lambda gives a function a whole CPU during start-up, and less afterwards.
+    for service in ("secretsmanager", "dynamodb"):
         services.clients(service)
     return Receiver(services)
 
 
-@_or_local
+@_supports_sam_local
 def processor(bundle: Path) -> Function:
     import faulthandler
 
@@ -68,10 +71,9 @@ def processor(bundle: Path) -> Function:
     from webhook_inbox.aws.clients import Clients
     from webhook_inbox.processor.handler import Processor
     from webhook_inbox.processor.invoke import timeouts, user_code
-    from webhook_inbox.processor.secrets import provide_secrets
 
     services = _services("processor", bundle, Clients())
-    provide_secrets(services)
+    user_code.provide_secrets(services)
     user_code.declare(msgspec.json.decode((bundle / user_code.OWN_CODE).read_bytes()))
     _redact_stray_errors(services)
     process = _redact_errors(Processor(services, user_code.load_app(bundle), timeouts.end_process_in), services)
@@ -86,7 +88,7 @@ def processor(bundle: Path) -> Function:
     return handler
 
 
-@_or_local
+@_supports_sam_local
 def watchdog(bundle: Path) -> Function:
     from webhook_inbox.aws.clients import WATCHDOG, Clients
     from webhook_inbox.watchdog.handler import Watchdog
@@ -96,12 +98,12 @@ def watchdog(bundle: Path) -> Function:
 
 
 def notify(event: Any, context: Any) -> Any:
-    """The notifier's entry point. It runs from the watchdog's bundle, so a project needs no folder or target for it."""
+    """Handle one invocation of the notifier. It shares the watchdog's bundle, so a project needs no folder for it."""
     return _notifier(Path(__file__).parents[1])(event, context)
 
 
 @cache
-@_or_local
+@_supports_sam_local
 def _notifier(bundle: Path) -> Function:
     from webhook_inbox.aws.clients import NOTIFIER, Clients
     from webhook_inbox.notifier.handler import Notifier
@@ -121,7 +123,7 @@ def _services(function: str, bundle: Path, aws: "Clients") -> "Services":
 
 
 def _redact_errors(function: Function, services: "Services") -> Function:
-    """Lambda logs the message of an exception that escapes, so only its type may."""
+    """Wrap a function so that an escaping exception keeps only its type. Its message may quote a payload."""
 
     def handler(event: Any, context: Any) -> Any:
         try:
@@ -134,7 +136,7 @@ def _redact_errors(function: Function, services: "Services") -> Function:
 
 
 def _redact_stray_errors(services: "Services") -> None:
-    """Python prints the message of an error that ends a thread, a callback or a finalizer. It may quote a payload."""
+    """Log errors in threads, callbacks and finalizers without their messages, which may quote a payload."""
 
     def log(error: BaseException | None) -> None:
         if not isinstance(error, SystemExit):

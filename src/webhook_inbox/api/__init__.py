@@ -1,4 +1,4 @@
-"""What a handler's author touches. The package's root exports it."""
+"""The names that a handler's author uses. They are also exported from `webhook_inbox` itself."""
 
 from webhook_inbox.api.app import App
 from webhook_inbox.api.event import Event

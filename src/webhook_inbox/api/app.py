@@ -1,4 +1,4 @@
-"""Which handler runs for which event."""
+"""Registers handlers, and decides which of them run for an event."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -18,52 +18,59 @@ H = TypeVar("H", bound=Handler)
 A = TypeVar("A", bound=Around)
 L = TypeVar("L", bound=Listing)
 
-# Enough for a few calls to other APIs, and short enough that a hung one does not hold up the stream.
+# Thirty seconds are enough for a few calls to other APIs, and a call that hangs does not hold up the stream for long.
 DEFAULT_TIMEOUT = 30
 # The processor has 300 seconds, and needs some of them to claim the event and record the outcome.
 LONGEST_TIMEOUT = 280
-# A batch has at most this many events.
+# The processor is given at most this many events at once, so more threads would have nothing to do.
 MAX_THREADS = 100
 # An event and all its jobs are written in one transaction, which DynamoDB limits to 4 MB.
 MAX_HANDLERS = 12
-DEFAULT_HANDLER = "default"  # As in model/job.py, which this package may not import.
+# A handler that is given no `name` has this one. model/job.py repeats it, since neither folder may import the other.
+DEFAULT_HANDLER = "default"
 LONGEST_DELAY = 365 * DAY
-# Each running job is an entry in one item, and Lambda runs at most this many workers.
+# One item lists all of a handler's running jobs, so their number needs a bound. Lambda runs at most this many workers.
 MAX_CONCURRENCY = 1000
 # Without `debounce_max`, an object that never goes quiet is still handled after this many times `debounce`.
 _DEBOUNCES_AT_MOST = 10
-_RATE = r"(\d+(?:\.\d+)?) */ *(\d*) *(s|sec|second|m|min|minute|h|hour|d|day)s?"
+_RATE = r"(?P<starts>\d+(?:\.\d+)?) */ *(?P<periods>\d*) *(?P<unit>s|sec|second|m|min|minute|h|hour|d|day)s?"
 
 
 class Limits(NamedTuple):
-    """Shared by all of a handler's routes, across all processors."""
+    """A handler's rate and concurrency, which all of its routes share across all processors."""
 
     interval: float | None = None
-    """The least time between two starts."""
+    """The least time between the starts of two jobs, in seconds."""
     concurrency: int | None = None
 
 
 class Debounce(NamedTuple):
+    """In seconds, how long an object must be quiet before its latest event runs, and the longest wait for that."""
+
     quiet: float
     longest: float
 
 
 def type_matches(pattern: str, event_type: str) -> bool:
-    """In a pattern, "*" stands for any characters, and every other character for itself."""
+    """Return whether a type fits a pattern, in which "*" stands for any characters and nothing else is special."""
     return fnmatchcase(event_type, pattern.replace("[", "[[]").replace("?", "[?]"))
 
 
 class Entity(NamedTuple):
+    """The path of an object's id in the payload, and the kind of object, which may be empty."""
+
     kind: str
     path: str
 
 
 class Route(NamedTuple):
+    """One pattern of a source's event types, with the function and the options that `App.on` registered for it."""
+
     source: str
     pattern: str
     function: Handler
     handler: str
-    """The `name` that it was registered under."""
+    """The `name` that the function was registered under."""
     retry: Retry
     timeout: float
     entity: Entity | None
@@ -76,8 +83,10 @@ class Route(NamedTuple):
 
     @property
     def limits_key(self) -> tuple[str, str]:
-        """A named handler's routes share their limits across sources. The default handler's do within one source."""
-        return self.handler, self.source if self.handler == DEFAULT_HANDLER else ""
+        """Routes with the same key share limits. Those are a named handler's routes, or one source's unnamed routes."""
+        if self.handler == DEFAULT_HANDLER:
+            return self.handler, self.source
+        return self.handler, ""
 
     @property
     def is_ignored(self) -> bool:
@@ -85,12 +94,13 @@ class Route(NamedTuple):
 
 
 def _label(function: Handler) -> str:
-    function = function.func if isinstance(function, partial) else function
+    if isinstance(function, partial):
+        function = function.func
     return getattr(function, "__name__", type(function).__name__)
 
 
 def ignored(event: Event[Any]) -> None:
-    """Stands in a route for `App.ignore`, and is never called."""
+    """Mark a route as coming from `App.ignore`. The route holds this function, which is never called."""
 
 
 class App:
@@ -108,7 +118,7 @@ class App:
         self._limits: dict[tuple[str, str], Limits] = {}
         self.arounds: list[Around] = []
         self.listings: dict[str, Listing] = {}
-        """By source."""
+        """Each source's `@app.catch_up` function, by the source's name."""
 
     def on(
         self,
@@ -141,15 +151,24 @@ class App:
         """
         if not all(isinstance(text, str) for text in (source, *types)):
             raise ConfigError('app.on takes a source and event types as text: @app.on("payments", "invoice.paid").')
-        kind_and_path = Entity("", entity) if isinstance(entity, str) else Entity(*entity) if entity else None
+        kind_and_path = _read_entity(entity)
 
         def register(function: H) -> H:
             try:
-                waits = read_wait("delay", delay), read_debounce(debounce, debounce_max)
-                route = Route(source, "*", function, name, retry or Retry(), seconds(timeout), kind_and_path, *waits)
+                route = Route(
+                    source=source,
+                    pattern="*",
+                    function=function,
+                    handler=name,
+                    retry=retry or Retry(),
+                    delay=_read_wait("delay", delay),
+                    debounce=_read_debounce(debounce, debounce_max),
+                    timeout=seconds(timeout),
+                    entity=kind_and_path,
+                )
                 for pattern in types or ("*",):
                     self._add(route._replace(pattern=pattern))
-                self._limit(route, read_limits(rate, concurrency))
+                self._limit(route, _read_limits(rate, concurrency))
             except ValueError as error:
                 raise ConfigError(f"{_label(function)}: {error}") from None
             return function
@@ -165,7 +184,7 @@ class App:
 
     def around(self, wrapper: A) -> A:
         """A decorator for a generator that runs around every attempt. It sees the handler's exception at `yield`."""
-        import inspect  # The receiver loads this module too.
+        import inspect  # This is slow to import, and most apps do not use this decorator.
 
         is_generator: bool = inspect.isgeneratorfunction(wrapper)
         if not is_generator:
@@ -175,7 +194,7 @@ class App:
 
     def catch_up(self, source: str) -> Callable[[L], L]:
         """A decorator for a function that takes `since` and `until`, and yields the sender's events between them."""
-        import inspect
+        import inspect  # This is slow to import, and most apps do not use this decorator.
 
         if not isinstance(source, str):
             raise ConfigError('app.catch_up takes the name of a source: @app.catch_up("warehouse").')
@@ -191,26 +210,32 @@ class App:
         return register
 
     def route(self, source: str, event_type: str, handler: str = DEFAULT_HANDLER) -> Route | None:
-        """An exact type beats the longest prefix, which beats "*"."""
+        """Return a handler's best route for this type. An exact type beats the longest prefix, which beats "*"."""
         routes = (each for each in self.routes if each.source == source and each.handler == handler)
         matching = (each for each in routes if type_matches(each.pattern, event_type))
         return max(matching, key=lambda each: ("*" not in each.pattern, len(each.pattern)), default=None)
 
     def routes_for(self, source: str, event_type: str) -> dict[str, Route]:
-        """The route of each handler that takes such an event."""
+        """Return the route of each handler that takes such an event, by the handler's name."""
         handlers = dict.fromkeys(route.handler for route in self.routes if route.source == source)
         routes = (self.route(source, event_type, handler) for handler in handlers)
         return {route.handler: route for route in routes if route and not route.is_ignored}
 
     def handlers_of(self, source: str) -> set[str]:
+        """Return the names of the handlers that take any of a source's events."""
         return {route.handler for route in self.routes if route.source == source and not route.is_ignored}
 
     def registration_of(self, route: Route) -> list[str]:
-        """What tells the route's function from its handler's others: its name and, if they share that, its patterns."""
+        """Return what identifies the route's function among the functions that are registered under its `name`.
+
+        That is the function's own name, followed by its patterns if another function is called the same.
+        """
         name = route.source, route.handler, route.label
         namesakes = [each for each in self.routes if (each.source, each.handler, each.label) == name]
         own = sorted(each.pattern for each in namesakes if each.function == route.function)
-        return [route.label] if len(own) == len(namesakes) else [route.label, *own]
+        if len(own) == len(namesakes):
+            return [route.label]
+        return [route.label, *own]
 
     def limits_of(self, route: Route) -> Limits:
         return self._limits[route.limits_key]
@@ -218,53 +243,70 @@ class App:
     def _add(self, route: Route) -> None:
         if not (isinstance(route.handler, str) and re.fullmatch("[a-z0-9][a-z0-9_-]{0,63}", route.handler)):
             raise ValueError('a name is up to 64 lower-case letters, digits, "-" and "_", such as "send-receipt".')
-        if "*" in route.pattern[:-1]:  # Or two patterns could match a type with neither the more specific.
+        if "*" in route.pattern[:-1]:  # Otherwise two patterns could match a type, with neither more specific.
             raise ValueError(f'"{route.pattern}" may have "*" only at its end, as in "invoice.*".')
         if not 0 < route.timeout <= LONGEST_TIMEOUT:
             raise ValueError(f"a timeout is above zero and at most {LONGEST_TIMEOUT} seconds.")
         if route.debounce and not route.entity:
             raise ValueError('debounce needs to know which events are about one object. Add entity="PATH.TO.ITS.ID".')
         siblings = [each for each in self.routes if each.source == route.source]
-        for other in (each for each in siblings if (each.handler, each.pattern) == (route.handler, route.pattern)):
-            raise ValueError(
-                f'"{route.pattern}" of source "{route.source}" already goes to {other.label}. '
-                'For both to run, give this one a name of its own, such as name="crm".'
-            )
+        for other in siblings:
+            if (other.handler, other.pattern) == (route.handler, route.pattern):
+                raise ValueError(
+                    f'"{route.pattern}" of source "{route.source}" already goes to {other.label}. '
+                    'For both to run, give this one a name of its own, such as name="crm".'
+                )
         if len({each.handler for each in (*siblings, route)}) > MAX_HANDLERS:
             raise ValueError(f"a source has at most {MAX_HANDLERS} handlers. Let some share a name.")
         self.routes.append(route)
 
     def _limit(self, route: Route, limits: Limits) -> None:
+        """Merge `limits` into those that the route shares with others. Raises ValueError if the two disagree."""
         pairs = list(zip(self._limits.get(route.limits_key, limits), limits, strict=True))
         if any(old and new and old != new for old, new in pairs):
             raise ValueError(f'the routes of "{route.handler}" share one rate and one concurrency. State each once.')
         self._limits[route.limits_key] = Limits._make(old or new for old, new in pairs)
 
 
-def read_limits(rate: str | None, concurrency: int | None) -> Limits:
+def _read_entity(entity: str | tuple[str, str] | None) -> Entity | None:
+    if isinstance(entity, str):
+        return Entity("", entity)
+    return Entity(*entity) if entity else None
+
+
+def _read_limits(rate: str | None, concurrency: int | None) -> Limits:
     if concurrency is not None and not (type(concurrency) is int and 1 <= concurrency <= MAX_CONCURRENCY):
         raise ValueError(f"concurrency is a whole number from 1 to {MAX_CONCURRENCY}.")
     return Limits(None if rate is None else _interval(rate), concurrency)
 
 
 def _interval(rate: object) -> float:
-    found = re.fullmatch(_RATE, str(rate).strip().lower())
-    if not found or not float(found[1]) or not int(found[2] or 1):
-        raise ValueError(f'rate={rate!r} is not a rate. Write starts and a period: "2/s", "100/m" or "40/10s".')
-    return seconds(f"{found[2] or 1}{found[3][0]}") / float(found[1])
+    """Return the seconds between two starts at a rate such as "2/s"."""
+    if found := re.fullmatch(_RATE, str(rate).strip().lower()):
+        starts = float(found["starts"])
+        periods = int(found["periods"] or 1)
+        if starts and periods:
+            return seconds(f"{periods}{found['unit'][0]}") / starts
+    raise ValueError(f'rate={rate!r} is not a rate. Write starts and a period: "2/s", "100/m" or "40/10s".')
 
 
-def read_wait(option: str, value: Duration | None) -> float:
-    if value is not None and seconds(value) > LONGEST_DELAY:
+def _read_wait(option: str, value: Duration | None) -> float:
+    if value is None:
+        return 0
+    if seconds(value) > LONGEST_DELAY:
         raise ValueError(f"{option} is at most a year.")
-    return 0 if value is None else seconds(value)
+    return seconds(value)
 
 
-def read_debounce(debounce: Duration | None, debounce_max: Duration | None) -> Debounce | None:
-    quiet = read_wait("debounce", debounce)
-    if not quiet and (debounce, debounce_max) != (None, None):
+def _read_debounce(debounce: Duration | None, debounce_max: Duration | None) -> Debounce | None:
+    if debounce is None and debounce_max is None:
+        return None
+    quiet = _read_wait("debounce", debounce)
+    if not quiet:
         raise ValueError('give debounce a time above zero, such as debounce="30s", or leave out both debounce options.')
-    longest = _DEBOUNCES_AT_MOST * quiet if debounce_max is None else read_wait("debounce_max", debounce_max)
+    if debounce_max is None:
+        return Debounce(quiet, _DEBOUNCES_AT_MOST * quiet)
+    longest = _read_wait("debounce_max", debounce_max)
     if longest < quiet:
         raise ValueError("debounce_max is the longest wait, so it is at least debounce.")
-    return Debounce(quiet, longest) if quiet else None
+    return Debounce(quiet, longest)

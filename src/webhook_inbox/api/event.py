@@ -1,4 +1,4 @@
-"""What a handler is given."""
+"""The `Event` that a handler is called with."""
 
 from collections.abc import Callable, Mapping
 from datetime import date, datetime
@@ -16,7 +16,7 @@ else:
     Data = TypeVar("Data")
 Result = TypeVar("Result")
 
-# Not None, which is what a missing field gives.
+# This marks a step with no key. None cannot, since `key=data.get("id")` gives None by mistake if the id is missing.
 NO_KEY: Any = object()
 
 
@@ -31,13 +31,13 @@ class Event(Generic[Data]):
     """
 
     source: str
-    """The name of its source in inbox.toml."""
+    """The name of the event's source in inbox.toml."""
     id: str
-    """The sender's id for it, by which duplicates are recognised."""
+    """The sender's id for the event, by which duplicates are recognised."""
     type: str
-    """The sender's type for it, such as "invoice.paid"."""
+    """The sender's type for the event, such as "invoice.paid"."""
     origin: str
-    """How it came in: "delivery", "quarantine", "catch-up" or "ingest"."""
+    """How the event came in: "delivery", "quarantine", "catch-up" or "ingest"."""
     body: bytes
     """The payload as it is stored."""
     content_type: str
@@ -49,9 +49,9 @@ class Event(Generic[Data]):
     attempt: int
     """The number of this attempt, starting at 1."""
     received_at: datetime
-    """When it arrived, in UTC."""
+    """When the event arrived, in UTC."""
     occurred_at: datetime | None
-    """When it happened by the sender's own clock, in UTC, or None if the sender does not say."""
+    """When the event happened by the sender's own clock, in UTC, or None if the sender does not say."""
     idempotency_key: str
     """32 hex digits that are the same on every attempt and replay of this handler for this event."""
     superseded: tuple[str, ...]
@@ -61,6 +61,7 @@ class Event(Generic[Data]):
     tied: bool
     """Whether another event with exactly the same time has been handled or superseded, and no later one has."""
 
+    # The processor sets these private attributes when it makes the event.
     _replayed_at: float | None = None
     _once: Callable[[str, Callable[..., Any], object, bool, bool, bool], Any]
     _parse: Callable[[], Any]
@@ -109,5 +110,5 @@ class Event(Generic[Data]):
         return result
 
     def __repr__(self) -> str:
-        """Leaves out the payload, so that printing an event leaks nothing."""
+        """Describe the event without its payload, so that printing it leaks nothing."""
         return f"Event(source={self.source!r}, id={self.id!r}, type={self.type!r}, attempt={self.attempt})"

@@ -1,10 +1,10 @@
-"""When a failed handler runs again, and the exceptions that let a handler say."""
+"""The schedule on which a failed handler runs again, and the exceptions with which a handler overrides it."""
 
 import random
 
 from webhook_inbox.units import HOUR, Duration, seconds
 
-# Spreads the retries of events that failed together, so that they do not return together.
+# Each wait varies at random by up to this fraction, so that events that failed together do not retry together.
 _JITTER = 0.2
 
 
@@ -22,6 +22,7 @@ class Retry:
         self.longest = seconds(longest)
 
     def wait(self, failures: int) -> float:
+        """Return how many seconds to wait after this many failed attempts."""
         doubled = self.first * 2.0 ** min(failures - 1, 64)
         return min(doubled, self.longest) * random.uniform(1 - _JITTER, 1 + _JITTER)
 
@@ -34,7 +35,10 @@ class RetryLater(Exception):
     """Raise this from a handler to run again no sooner than `after`, without using up an attempt."""
 
     def __init__(self, after: Duration) -> None:
-        # A header gives its seconds as text, and a reset time that has just passed gives less than none.
-        after = float(after) if isinstance(after, str) and after.strip().isdecimal() else after
-        self.after = max(0.0, after) if isinstance(after, int | float) else seconds(after)
+        if isinstance(after, str) and after.strip().isdecimal():  # A Retry-After header gives its seconds as text.
+            after = float(after)
+        if isinstance(after, int | float):
+            self.after = max(0.0, after)  # The time until a rate limit's reset is negative if that has just passed.
+        else:
+            self.after = seconds(after)
         super().__init__(f"asked to run again after {self.after:g}s")

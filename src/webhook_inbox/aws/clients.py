@@ -1,4 +1,4 @@
-"""AWS clients, each made on first use, with every timeout and retry count stated."""
+"""Makes each AWS client on first use, with its timeouts and its number of tries stated."""
 
 import os
 import threading
@@ -13,6 +13,9 @@ from botocore.exceptions import BotoCoreError, ClientError, SSLError
 from botocore.session import Session
 
 AWS_ERRORS = (BotoCoreError, ClientError)
+# This file of the receiver's bundle holds only Amazon's root certificates. Each new connection parses every root that
+# it is given, so the short file saves time.
+AMAZON_ROOTS = "amazon-roots.pem"
 
 
 class Timeouts(NamedTuple):
@@ -21,7 +24,8 @@ class Timeouts(NamedTuple):
     attempts: int
 
 
-# Sentry waits one second. DynamoDB gets one short try, since the spool is a quicker second one than a retry.
+# Some senders, such as Sentry, wait only one second for the receiver. DynamoDB gets one short try, because writing
+# the delivery to the spool in S3 is quicker than trying again.
 RECEIVER = {
     "dynamodb": Timeouts(0.3, 0.5, 1),
     "s3": Timeouts(0.5, 1.5, 1),
@@ -31,17 +35,20 @@ RECEIVER = {
 WATCHDOG = {"s3": Timeouts(1, 2, 2), "secretsmanager": Timeouts(1, 2, 2)}
 # The notifier only notes its outcome in the table, and must finish in time while the table hangs.
 NOTIFIER = {"dynamodb": Timeouts(1, 2, 2)}
-# An outcome that cannot be written means a handler run again, so everything else tries harder.
+# All other calls wait longer and try more often, because a handler runs again if its outcome cannot be written.
 _ORDINARY = Timeouts(2, 5, 4)
-# Room for each handler thread and the write that overlaps its next claim.
+# Each of up to 100 handler threads may need two connections, to write one outcome while it claims the next job.
 _CONNECTIONS = 200
-# Lambda drops an idle connection without a word, after about six minutes. A call on it would use up its only try.
+# Connections are closed after this many idle seconds. Lambda silently drops them after about six minutes, and a call
+# on a dropped connection would use up the receiver's only try.
 _IDLE_FOR = 120
-# A session is not safe to share between threads; its clients are.
+# Clients are made under this lock, since a botocore session is not safe to share between threads. Its clients are.
 _creating = threading.Lock()
 
 
 class Clients:
+    """Call an instance with a service's name, such as "s3", to get that service's client."""
+
     def __init__(
         self,
         session: Session | None = None,
@@ -49,11 +56,12 @@ class Clients:
         endpoint: str | None = None,
         roots: str | None = None,
     ) -> None:
-        """`roots` is a short file of root certificates to try first, unless the owner has named a file."""
+        """`roots` is a short file of root certificates to try first. It is ignored if AWS_CA_BUNDLE is set."""
         if os.environ.get("AWS_SAM_LOCAL"):  # `inbox dev` answers one call at a time, and more slowly than AWS.
             timeouts = None
         self.session = session or Session()
-        self._timeouts, self._endpoint = timeouts or {}, endpoint
+        self._timeouts = timeouts or {}
+        self._endpoint = endpoint
         self._roots = None if os.environ.get("AWS_CA_BUNDLE") else roots
         self._clients: dict[str, Any] = {}
         self._used_at: dict[str, float] = {}
@@ -82,25 +90,28 @@ class Clients:
 
     def _create(self, service: str, config: Config) -> Any:
         create = partial(self.session.create_client, service, config=config, endpoint_url=self._endpoint)
-        return WithAllRootsInReserve(create(verify=self._roots), create) if self._roots else create()
+        if self._roots:
+            return _WithAllRootsInReserve(create(verify=self._roots), create)
+        return create()
 
 
-# In the top folder of the receiver's bundle.
-AMAZON_ROOTS = "amazon-roots.pem"
+class _WithAllRootsInReserve:
+    """Wraps a client that trusts only a few root certificates.
 
-
-class WithAllRootsInReserve:
-    """A client that gives way to one with every root if its own do not verify AWS, as may be so in China."""
+    If those fail to verify AWS, as may happen in China, it switches to a client that trusts all the usual roots.
+    """
 
     def __init__(self, client: Any, with_all_roots: Callable[[], Any]) -> None:
-        self._client, self._with_all_roots = client, with_all_roots
+        self._client = client
+        self._with_all_roots = with_all_roots
 
     def __getattr__(self, operation: str) -> Callable[..., Any]:
         def call(**parameters: Any) -> Any:
             try:
                 return getattr(self._client, operation)(**parameters)
             except SSLError as error:
-                if "CERTIFICATE_VERIFY_FAILED" not in str(error):  # After that error, nothing has been sent.
+                # Only a failed verification is safe to repeat, since the request has not been sent by then.
+                if "CERTIFICATE_VERIFY_FAILED" not in str(error):
                     raise
             self._client = self._with_all_roots()
             return getattr(self._client, operation)(**parameters)
@@ -109,16 +120,24 @@ class WithAllRootsInReserve:
 
 
 def lean_session(services: Collection[str]) -> Session:
-    """It has botocore's hooks for these services and for all, in their usual order, and none that write docs."""
+    """Return a session with botocore's hooks for only these services, which saves 3% of a cold start.
+
+    The hooks that apply to every service are kept, and all are in their usual order. Those that write docs are left
+    out.
+    """
     session = Session(include_builtin_handlers=False)
     events = session.get_component("event_emitter")
     in_order = {handlers.REGISTER_FIRST: events.register_first, handlers.REGISTER_LAST: events.register_last}
     for event, hook, *order in handlers.BUILTIN_HANDLERS:
-        kind, service, *_ = f"{event}.*".split(".")  # An event that names no service is for all.
+        kind, service, *_ = f"{event}.*".split(".")  # An event that names no service applies to every service.
         if kind != "docs" and service.replace("-", "") in ("*", *services):
-            (in_order[order[0]] if order else events.register)(event, hook)
+            register = in_order[order[0]] if order else events.register
+            register(event, hook)
     return session
 
 
 def error_code(error: BaseException) -> str:
-    return error.response.get("Error", {}).get("Code", "") if isinstance(error, ClientError) else ""
+    """Return AWS's code for an error, such as "NoSuchKey", or an empty string if it has none."""
+    if not isinstance(error, ClientError):
+        return ""
+    return error.response.get("Error", {}).get("Code", "")

@@ -9,16 +9,17 @@ from webhook_inbox.model.item import random_id
 
 
 def new_key(folder: str, now: float, owner: str = "") -> str:
-    """A key that no other write has, so a duplicate can never overwrite the first copy."""
+    """Make a unique key that sorts by time. No two writes share one, so a duplicate never overwrites the first copy."""
     return f"{folder}/{int(now * 1000):014d}.{random_id()}.{owner.replace('#', '.')}".rstrip(".")
 
 
 def written_at(key: str) -> float:
+    """Return the Unix time that `new_key` put in a key."""
     return int(key.rpartition("/")[2].partition(".")[0]) / 1000
 
 
 def owner(key: str) -> str:
-    """The key of the event that a body was written for."""
+    """Return the table key of the event whose body is stored under this S3 key."""
     return "#".join(key.split(".")[2:])
 
 
@@ -42,11 +43,11 @@ class Bucket:
         self._clients("s3").delete_object(Bucket=self.name, Key=key)
 
     def keys(self, folder: str, after: str = "", page: int = 1000) -> Iterator[str]:
-        """Oldest first."""
+        """Yield the keys in a folder, oldest first."""
         return (key for key, _ in self.sizes(folder, after, page))
 
     def sizes(self, folder: str, after: str = "", page: int = 1000) -> Iterator[tuple[str, int]]:
-        """Each key with its object's size, oldest first."""
+        """Yield each key in a folder with its object's size, oldest first."""
         request = {
             "Bucket": self.name,
             "Prefix": f"{folder}/",

@@ -1,4 +1,4 @@
-"""One Secrets Manager secret, as text."""
+"""Reads and changes the text of a Secrets Manager secret."""
 
 import time
 import uuid
@@ -9,7 +9,7 @@ from botocore.exceptions import ClientError
 from webhook_inbox.aws.clients import Clients, error_code
 from webhook_inbox.errors import InboxError
 
-# Secrets Manager's limit.
+# Secrets Manager stores at most this many bytes in a secret.
 LARGEST_SECRET = 64 * 1024
 # Reads can lag behind a write. These pauses between tries add up to some six seconds.
 # The second try has no pause, since a first value becomes current by itself and only needs to be read back.
@@ -22,11 +22,11 @@ class Secret:
         self._id = secret_id
 
     def read(self) -> str:
-        """Empty while it has no value, which is how the template creates it."""
+        """Return the secret's text. The template creates a secret with no value, which reads as empty."""
         return self._current()[0]
 
     def change(self, rule: Callable[[str], str]) -> None:
-        """Store `rule(text)`. If another operator came first, apply the rule to what they left."""
+        """Store `rule(text)`. If someone else changes the secret meanwhile, apply the rule again to their text."""
         outdated: list[str | None] = []
         for pause in _PAUSES:
             if pause:
@@ -41,10 +41,11 @@ class Secret:
         raise InboxError("Someone else keeps changing the secret. Try again.")
 
     def overwrite(self, text: str) -> None:
-        """For someone who may not read it."""
+        """Store `text` without reading first, for a caller who is not allowed to read the secret."""
         self._clients("secretsmanager").put_secret_value(SecretId=self._id, SecretString=_checked(text))
 
     def _current(self) -> tuple[str, str | None]:
+        """Return the secret's text and its version's id, which is None while the secret has no value."""
         try:
             reply = self._clients("secretsmanager").get_secret_value(SecretId=self._id, VersionStage="AWSCURRENT")
         except ClientError as error:
@@ -54,10 +55,17 @@ class Secret:
         return reply.get("SecretString") or "", reply["VersionId"]
 
     def _replace(self, version: str | None, text: str) -> bool:
-        """Stage the text, then move the current label only if it is still on `version`, or on none."""
-        client, new = self._clients("secretsmanager"), str(uuid.uuid4())
-        stages, source = ["INBOXPENDING"], {"RemoveFromVersionId": version} if version else {}
-        client.put_secret_value(SecretId=self._id, SecretString=text, ClientRequestToken=new, VersionStages=stages)
+        """Make `text` the current value, unless the secret has moved on from `version`. Return whether it worked.
+
+        Secrets Manager has no conditional write. So the text is stored under another label, and then the label
+        AWSCURRENT is moved, which fails unless it is still on `version`.
+        """
+        client = self._clients("secretsmanager")
+        new = str(uuid.uuid4())
+        client.put_secret_value(
+            SecretId=self._id, SecretString=text, ClientRequestToken=new, VersionStages=["INBOXPENDING"]
+        )
+        source = {"RemoveFromVersionId": version} if version else {}
         try:
             client.update_secret_version_stage(
                 SecretId=self._id, VersionStage="AWSCURRENT", MoveToVersionId=new, **source

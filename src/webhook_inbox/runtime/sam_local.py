@@ -1,6 +1,7 @@
-"""A function under `sam local invoke`, which is the only time that this module is imported.
+"""Connects a function to `inbox dev` under `sam local invoke`, which is the only time that a function imports this.
 
-The function takes its settings from `inbox dev`, whose end is tools/local/containers.py, and does not start without.
+The function takes its settings from `inbox dev`, and refuses to start without them. The other end of this exchange is
+in tools/local/containers.py.
 """
 
 import json
@@ -21,16 +22,19 @@ Function = Callable[[Any, Any], Any]
 
 # A container calls the developer's machine by this name. samconfig.toml adds it for Docker Engine on Linux.
 HOST = "host.docker.internal"
-# Podman 4 accepts that setting but gives the name no address. Each of its containers has this one.
+# Podman 4 gives host.docker.internal no address, but all its containers know the developer's machine by this name.
 _PODMAN_HOST = "host.containers.internal"
-# The address that `inbox dev` advertises has this path, and then the token of its run.
+# The address that `inbox dev` gives to containers has this path, followed by a token that is new for each run.
 PATH = "/inbox-dev/"
-# Below that address, this is where a function asks for what is no service of AWS. No bucket can have this name.
+# Requests under this path go to `inbox dev` itself and not to its emulator of AWS. No S3 bucket can have this name.
 STEPS = "/_steps/"
-# Podman's bridge appears with the container, and `inbox dev` may need a moment to listen on it.
-_TRIES, _PAUSE = 12, 0.25
-# A firewall that drops packets must be reported within the receiver's 10 seconds. Later steps may wait their turn.
-_FIRST_TIMEOUT, _TIMEOUT = 5, 50
+# A refused connection is tried again, since `inbox dev` can listen on Podman's bridge only once a container runs.
+_TRIES = 12
+_PAUSE = 0.25
+# The first request times out soon, so that a firewall that drops packets is reported within the receiver's 10 seconds.
+_FIRST_TIMEOUT = 5
+# Later requests may have to wait while `inbox dev` finishes other work.
+_TIMEOUT = 50
 _START_IT = "Start `inbox dev` in another terminal, and invoke the function again."
 _NOT_ADVERTISED = (
     f"Under `sam local`, a function runs only beside `inbox dev`, so that it cannot reach your AWS account. {_START_IT}"
@@ -43,7 +47,7 @@ _NO_ANSWER = (
 
 
 def start(name: str, build: Callable[[], Function]) -> Function:
-    """Build the function called `name` on the local inbox. SAM has passed in the developer's real AWS keys."""
+    """Build the function called `name` with the local inbox's settings, replacing the real AWS keys from SAM."""
     endpoint = os.environ.get("AWS_ENDPOINT_URL", "")
     if not urlsplit(endpoint).path.startswith(PATH):
         raise ConfigError(_NOT_ADVERTISED)
@@ -72,6 +76,7 @@ def start(name: str, build: Callable[[], Function]) -> Function:
 
 
 def _ask(endpoint: str, function: str, container: str, step: str, event: Any = None) -> Any:
+    """Post one step of the exchange to `inbox dev`, and return its reply. Raises ConfigError if that fails."""
     body = json.dumps({"function": function, "container": container, "event": event}).encode()
     timeout = _FIRST_TIMEOUT if step == "variables" else _TIMEOUT
     try:

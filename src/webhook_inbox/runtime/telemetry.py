@@ -1,4 +1,4 @@
-"""Log lines and metrics. They hold identifiers and reasons, never a payload or an exception's message."""
+"""Writes log lines and metrics. They hold identifiers and reasons, never a payload or an exception's message."""
 
 import logging
 import traceback
@@ -10,7 +10,7 @@ from webhook_inbox.units import Clock
 NAMESPACE = "WebhookInbox"
 Line = dict[str, Any]
 
-# Every dimension is billed as a metric of its own, so only these two are kept for each source.
+# Every dimension is billed as a metric of its own, so only these two metrics are also kept by source.
 _DIMENSIONS = {"Accepted": [["Stack"], ["Stack", "Source"]], "SilenceSeconds": [["Stack", "Source"]]}
 
 
@@ -20,7 +20,7 @@ class Telemetry:
         self._clock = clock
         self._write = write
         self.on_error: Callable[[Line, BaseException], None] = lambda line, error: None
-        """Is given each error whole. Only the test fixture sets it."""
+        """This callback is given each logged error with its message intact. Only the test fixture sets it."""
 
     def log(
         self,
@@ -29,7 +29,7 @@ class Telemetry:
         error: BaseException | None = None,
         **fields: object,
     ) -> None:
-        """Write one line. Metrics ride on it in CloudWatch's embedded format, so they cost no call."""
+        """Write one line. Any metrics go in the same line, in CloudWatch's embedded format, so they cost no call."""
         line: Line = {"message": message, **fields}
         if error:
             line |= describe(error)
@@ -55,7 +55,7 @@ class Telemetry:
 
 
 def describe(error: BaseException) -> Line:
-    """An exception's type and frames. Its message may quote a payload, and so may a line of source."""
+    """Return an exception's type and frames. Its message and source lines are left out, as they may quote a payload."""
     frames = traceback.walk_tb(error.__traceback__)
     return {
         "error": error_name(error),
@@ -64,24 +64,27 @@ def describe(error: BaseException) -> Line:
 
 
 def error_name(error: BaseException) -> str:
-    """The type, with AWS's error code where there is one."""
+    """Return an exception's type, with AWS's error code if it has one, as in "ClientError(Throttling)"."""
     response = getattr(error, "response", None)
-    code = response.get("Error", {}).get("Code") if isinstance(response, dict) else None
-    return f"{type(error).__name__}({code})" if code else type(error).__name__
+    if isinstance(response, dict) and (code := response.get("Error", {}).get("Code")):
+        return f"{type(error).__name__}({code})"
+    return type(error).__name__
 
 
 def powertools_writer(function: str) -> Callable[[Line], None]:
+    """Return a function that prints a line as JSON through Powertools' logger."""
     from aws_lambda_powertools import Logger
 
-    # The level is fixed: a higher one would drop the metrics that the alarms watch.
-    # Logs are billed by the byte, and the log group already has the function's name and each line's time.
+    # The level is fixed, because a higher one would drop the metrics that the alarms watch.
+    # Logs are billed by the byte, so lines leave out the function's name and the time, which CloudWatch already has.
     logger = Logger(service=function, level="INFO", location=None, timestamp=None, xray_trace_id=None)
     logger.remove_keys(["service"])
-    # In its JSON format Lambda lowers this to INFO, where libraries log URLs that may hold a secret.
+    # With JSON logs, Lambda lowers the root logger to INFO. At that level, libraries log URLs that may hold a secret.
     logging.getLogger().setLevel(logging.WARNING)
 
     def write(line: Line) -> None:
         extra = dict(line)
-        (logger.warning if "error" in line else logger.info)(extra.pop("message"), extra=extra)
+        log = logger.warning if "error" in line else logger.info
+        log(extra.pop("message"), extra=extra)
 
     return write

@@ -1,1 +1,1 @@
-"""Calls a handler, and sees its steps and tasks to their end."""
+"""Loads the user's handlers, calls one, and waits until its steps and tasks have ended."""

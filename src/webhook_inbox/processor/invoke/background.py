@@ -1,6 +1,6 @@
-"""What an attempt has running besides its handler, as far as the inbox runs it.
+"""Tracks the tasks and calls that the inbox runs for an attempt, so that it can wait for them or cancel them.
 
-A handler's own threads, pools, timers and event loops are not here. They are the handler's to wait for.
+Threads, pools, timers and event loops that a handler makes itself are not tracked. The handler must wait for those.
 """
 
 import functools
@@ -20,28 +20,29 @@ T = TypeVar("T")
 
 _NEVER_AWAITED = "coroutine .* was never awaited"
 
-# The thread on which the garbage collector is running, if it is.
+# While the garbage collector runs, this list holds the id of the thread that it runs on.
 _collecting: list[int] = []
 
+# This holds the Background of the attempt or step whose code is running.
 current: ContextVar["Background | None"] = ContextVar("background", default=None)
 
 
 class Background:
-    """What an attempt has started or, with a `parent`, what one of its steps has."""
+    """The work that an attempt has started or, if there is a `parent`, the work that one of its steps has started."""
 
     def __init__(self, parent: "Background | None" = None) -> None:
         self._parent = parent
         self.tasks: list[UsersTask] = []
         """The tasks of the user's code on the inbox's loop. The attempt waits for them."""
         self.calls: list[Future[Any]] = parent.calls if parent else []
-        """The calls that may outlast a timeout, since they run on other threads. Only a timeout looks at them."""
+        """The calls on other threads. After a timeout, they show whether the handler's work is still running."""
         self.errors: list[BaseException] = []
         """An error for each coroutine that was never awaited."""
         self.owner: object = None
         """The task that runs the handler or the step."""
         self.is_cancelled = False
         self.never_ended: list[str] = []
-        """The names of the tasks that were all that the handler or a step still waited for when it was cancelled."""
+        """The names of the tasks that a handler or step had left behind, and that were still running at the timeout."""
 
     def add_task(self, task: "UsersTask") -> None:
         self.tasks.append(task)
@@ -49,7 +50,7 @@ class Background:
             self._parent.add_task(task)
 
     def run(self, function: Callable[[], T]) -> T:
-        """Call `function`, and count the tasks that it starts."""
+        """Call `function`, and track the tasks that it starts."""
         token = current.set(self)
         try:
             return function()
@@ -57,13 +58,15 @@ class Background:
             current.reset(token)
 
     def resolve(self, result: object) -> object:
-        """Wait for a pool's future, or a list of them, that a handler or a step has returned."""
+        """If a handler or a step returned a pool's future, or a list of them, wait and return the results instead."""
         futures: Sequence[Any] = result if isinstance(result, list | tuple) else [result]
         if not (futures and all(isinstance(each, Future) for each in futures)):
             return result
         self.calls.extend(futures)
         wait(futures)
-        return result.result() if isinstance(result, Future) else [future.result() for future in futures]
+        if isinstance(result, Future):
+            return result.result()
+        return [future.result() for future in futures]
 
     def running_tasks(self) -> "list[UsersTask]":
         return [task for task in self.tasks if not task.done()]
@@ -72,20 +75,27 @@ class Background:
         return bool(self.running_tasks()) or not all(call.done() for call in self.calls)
 
     def cancel(self) -> None:
-        """Any thread may call this."""
+        """Cancel every running task, and note which ones kept the attempt from ending. Any thread may call this."""
         running = self.running_tasks()
         if not self.is_cancelled:
             self.is_cancelled = True
-            left = [task for task in running if task.is_left and task.label]
-            self.never_ended = [f"{task.label}()" for task in left if not task.is_held_up(self.tasks)]
+            left = [task for task in running if task.is_left_behind and task.label]
+            self.never_ended = [f"{task.label}()" for task in left if not task.is_blocked_by_other_task(self.tasks)]
         for task in running:
             task.get_loop().call_soon_threadsafe(task.cancel)
 
     def raise_unseen_errors(self) -> None:
-        errors = self.errors + [error for task in self.tasks if (error := task.unseen_error())]
-        if errors:
-            errors[0].add_note("It came from work that the handler started and did not check.")
-            raise errors[0] if len(errors) == 1 else BaseExceptionGroup("in the handler's background", errors)
+        """Raise the errors of tasks that nothing checked, and of coroutines that were never awaited."""
+        errors = list(self.errors)
+        for task in self.tasks:
+            if error := task.unseen_error():
+                errors.append(error)
+        if not errors:
+            return
+        errors[0].add_note("It came from work that the handler started and did not check.")
+        if len(errors) == 1:
+            raise errors[0]
+        raise BaseExceptionGroup("in the handler's background", errors)
 
 
 def catch_unawaited_coroutines() -> None:
@@ -102,13 +112,19 @@ def catch_unawaited_coroutines() -> None:
 
 
 def _note_collection(phase: str, details: object) -> None:
-    _collecting[:] = [threading.get_ident()] if phase == "start" else []
+    _collecting.clear()
+    if phase == "start":
+        _collecting.append(threading.get_ident())
 
 
 def _note_unawaited(earlier_hook: Callable[[Any], object], report: Any) -> None:
-    """What the garbage collector frees may have been dropped by an earlier attempt, so it fails none."""
-    background = None if threading.get_ident() in _collecting else current.get()
-    if background and isinstance(report.exc_value, RuntimeWarning) and hasattr(report.object, "cr_code"):
+    """Record a coroutine that was never awaited as an error of the current attempt. Pass other reports on.
+
+    A coroutine that the garbage collector frees fails no attempt, since an earlier attempt may have dropped it.
+    """
+    background = current.get()
+    is_unawaited = isinstance(report.exc_value, RuntimeWarning) and hasattr(report.object, "cr_code")
+    if background and is_unawaited and threading.get_ident() not in _collecting:
         background.errors.append(TypeError(f"{report.object.__qualname__}() was never awaited. Add `await`."))
     else:
         earlier_hook(report)

@@ -1,4 +1,4 @@
-"""Calls a handler inside its `around` functions, and sees its steps and tasks to their end."""
+"""Calls a handler inside its `around` functions, and says what an exception from it means for the job."""
 
 import inspect
 import time
@@ -18,9 +18,27 @@ from webhook_inbox.processor.invoke.steps import Steps
 from webhook_inbox.processor.invoke.timeouts import POLL_EVERY, Abandoned, HandlerTimeout
 from webhook_inbox.units import DAY
 
+# No rate limit lasts over a year. A longer wait is probably a Unix time that was passed in place of a duration.
+LONGEST_RETRY_LATER = 365 * DAY
+# The stored error text describes at most this many errors of an exception group.
+_MOST_SHOWN = 5
+
+
+class Failure(NamedTuple):
+    """How an attempt failed: its outcome, the error text to store, and the exception that decided the outcome."""
+
+    outcome: Outcome
+    text: str
+    cause: BaseException
+    not_before: float = 0
+    """The longest wait that the handler asked for, in seconds."""
+
 
 def call_around(arounds: Sequence[Around], event: Event[Any], inner: Callable[[], None]) -> None:
-    """The first is outermost. Each sees the exception at its `yield`, and cannot turn it into success."""
+    """Call `inner` inside the `around` functions, with the first of them outermost.
+
+    Each function sees the handler's exception at its `yield`. If it swallows the exception, the attempt still fails.
+    """
     if not arounds:
         inner()
         return
@@ -39,20 +57,19 @@ def call_around(arounds: Sequence[Around], event: Event[Any], inner: Callable[[]
             raise TypeError(f"{arounds[0].__name__} returned before its `yield`, so the handler did not run.") from None
         if isinstance(failure, PermanentError) and error is not failure:
             raise ExceptionGroup("in the handler and in `around`", [failure, error]) from None
-        if failure is None or isinstance(failure, Exception):  # It may turn the handler's error into another.
+        if failure is None or isinstance(failure, Exception):  # An `around` may replace an ordinary error.
             raise
     if failure:
         raise failure
 
 
 def call_to_end(handler: Handler, event: Event[Any], steps: Steps, background: Background, *, threaded: bool) -> None:
-    """Returns only if the handler, its steps and its tasks ran to their end."""
+    """Call the handler, and wait for its steps and tasks. Raises unless all of them ran to their end."""
     try:
         result = background.resolve(handler(event))
         if inspect.isawaitable(result):
-            from webhook_inbox.processor.invoke import (
-                event_loop,  # asyncio is slow to import, and most handlers lack it.
-            )
+            # asyncio is slow to import, and most handlers do not use it.
+            from webhook_inbox.processor.invoke import event_loop
 
             result = event_loop.run(result, background, steps.is_running, threaded=threaded)
     except HandlerTimeout:
@@ -69,30 +86,19 @@ def call_to_end(handler: Handler, event: Event[Any], steps: Steps, background: B
 
 
 def _wait_for_steps(steps: Steps) -> None:
-    """A step that ended after its attempt could not be recorded, and so would run again."""
+    """Wait for steps on other threads. A step that outlived its attempt could not be recorded, and would run again."""
     while steps.is_running_on_a_thread():
         time.sleep(POLL_EVERY)
 
 
-# No rate limit lasts longer, and any Unix time is.
-LONGEST_RETRY_LATER = 365 * DAY
-# Of a group's errors, this many share the stored text.
-_MOST_SHOWN = 5
-
-
-class Failure(NamedTuple):
-    outcome: Outcome
-    text: str
-    cause: BaseException
-    not_before: float = 0
-    """The longest wait that the handler asked for, in seconds."""
-
-
 def classify(error: BaseException, route: Route, never_ended: Sequence[str]) -> Failure:
-    """In a group, a permanent error outranks an ordinary one, which outranks `RetryLater`."""
-    if isinstance(error, HandlerTimeout) and never_ended:  # A retry would repeat the effect, and end the same way.
-        return Failure("permanent", _left_running(route, never_ended), error)
+    """Turn an attempt's exception into a Failure. `never_ended` names the tasks that the handler left running.
+
+    In an exception group, a permanent error outranks an ordinary one, which outranks `RetryLater`.
+    """
     if isinstance(error, HandlerTimeout):
+        if never_ended:  # The handler's own work was done. A retry would repeat it, and leave the same task running.
+            return Failure("permanent", _left_running(route, never_ended), error)
         return Failure("timeout", _located(_overran(error, route), error), error)
     errors = sorted(_leaves(error), key=lambda each: (not _is_permanent(each), isinstance(each, RetryLater)))
     shown = errors[:_MOST_SHOWN]
@@ -100,11 +106,19 @@ def classify(error: BaseException, route: Route, never_ended: Sequence[str]) -> 
     if len(errors) > len(shown):
         text += f"; and {len(errors) - len(shown)} more"
     wait = max((each.after for each in errors if isinstance(each, RetryLater)), default=0)
-    outcome: Outcome = "deferred" if isinstance(errors[0], RetryLater) else "error"
-    return Failure("permanent" if _is_permanent(errors[0]) else outcome, text, errors[0], wait)
+    return Failure(_outcome(errors[0]), text, errors[0], wait)
+
+
+def _outcome(error: BaseException) -> Outcome:
+    if _is_permanent(error):
+        return "permanent"
+    if isinstance(error, RetryLater):
+        return "deferred"
+    return "error"
 
 
 def _leaves(error: BaseException) -> Iterator[BaseException]:
+    """Yield the single errors inside any exception groups. A `RetryLater` of over a year becomes a PermanentError."""
     if isinstance(error, BaseExceptionGroup):
         for inner in error.exceptions:
             yield from _leaves(inner)
@@ -137,11 +151,13 @@ def _overran(error: HandlerTimeout, route: Route) -> str:
 
 def _described(error: BaseException, length: int) -> str:
     message = ""
-    with suppress(Exception):  # An exception's `__str__` is the user's code too.
+    with suppress(Exception):  # An exception's `__str__` is the user's code, and may raise too.
         message = " ".join((str(error), *getattr(error, "__notes__", ())))
     return _located(f"{type(error).__name__}: {message}"[:length], error)
 
 
 def _located(text: str, error: BaseException) -> str:
     place = user_code.location(error)
-    return f"{text} (at {place})" if place else text
+    if place is None:
+        return text
+    return f"{text} (at {place})"

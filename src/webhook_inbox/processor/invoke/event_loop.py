@@ -19,22 +19,22 @@ from webhook_inbox.processor.invoke.timeouts import GRACE, POLL_EVERY, HandlerTi
 
 T = TypeVar("T")
 
-# The loop that runs on the handler's own thread is here between two attempts.
+# When handlers are not threaded, this list keeps their event loop from one attempt to the next.
 _idle: list[asyncio.AbstractEventLoop] = []
-# The loop that the handlers' import may have bound its clients to is here until a handler needs one.
+# This list keeps the main thread's loop for the first async handler, since clients made at import may be bound to it.
 _of_import: list[asyncio.AbstractEventLoop] = []
 _starting = threading.Lock()
 
 
 class UsersTask(asyncio.Task[Any]):
-    """A task of the user's code. It notes whether anything has asked for its outcome."""
+    """A task that runs the user's code. It notes whether anything has asked for its result or its error."""
 
     label = ""
-    """The name of its function, or empty if the inbox runs it for a handler or a step."""
+    """The name of the task's function. It is empty for a task that the inbox made to run a handler or a step."""
     is_direct = False
-    """The handler or a step started it, and not another task."""
-    is_left = False
-    """The handler or the step that it belongs to has returned."""
+    """Whether the handler or a step started this task itself, and not through another task."""
+    is_left_behind = False
+    """Whether the task was still running when its handler or step returned."""
     _is_seen = False
 
     def __await__(self) -> Generator[Any, None, Any]:
@@ -49,26 +49,30 @@ class UsersTask(asyncio.Task[Any]):
         self._is_seen = True
         return super().exception()
 
-    def is_held_up(self, own: "list[UsersTask]") -> bool:
-        """Whether the loop is busy with a task other than these, such as another handler that blocks it."""
+    def is_blocked_by_other_task(self, own: "list[UsersTask]") -> bool:
+        """Return whether the loop is busy with a task that is not in `own`, such as another handler that blocks it."""
         return asyncio.current_task(self.get_loop()) not in (None, *own)
 
     def unseen_error(self) -> BaseException | None:
+        """Return the task's error, unless the user's code has had the chance to handle it."""
         if not self.done() or self.cancelled():
             return None
-        if self.is_direct and self.is_left:  # A `gather` may have taken its error, but nothing awaits that `gather`.
-            return self.exception()
-        return None if self._is_seen else self.exception()
+        # A `gather` that the handler never awaited still reads its tasks' errors, so that reading does not count.
+        if self._is_seen and not (self.is_direct and self.is_left_behind):
+            return None
+        return self.exception()
 
 
 def _create_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
-    """A task is the user's if it runs their code, or runs ours and so their handler or their step."""
-    background, layers = current.get(), list(_layers(coroutine))
+    """Make a task for the loop, and track it if it runs the user's code or the inbox's. A library's is not tracked."""
+    background = current.get()
+    layers = list(_layers(coroutine))
     label = next((each.__qualname__ for each in layers if user_code.is_own(_package_of(each))), "")
     task: asyncio.Task[Any]
     if background and (label or "webhook_inbox" in map(_package_of, layers)):
         task = UsersTask(coroutine, loop=loop, **options)
-        task.label, task.is_direct = label, asyncio.current_task(loop) is background.owner
+        task.label = label
+        task.is_direct = asyncio.current_task(loop) is background.owner
         background.add_task(task)
     else:
         task = asyncio.Task(coroutine, loop=loop, **options)
@@ -78,9 +82,10 @@ def _create_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any
 
 
 def _layers(coroutine: Any) -> Iterator[Any]:
-    """A coroutine, and what it wraps: each coroutine that it was given, and the function whose name it has taken.
+    """Yield a coroutine, each coroutine that it was passed, and any function whose name it has taken.
 
-    Sentry wraps every task, `wait_for` is given a coroutine, and a decorator such as tenacity's takes a name.
+    This finds the user's code inside wrappers. Sentry wraps every task, `wait_for` is passed a coroutine, and a
+    decorator such as tenacity's takes the name of the function that it wraps.
     """
     if is_unstarted_coroutine(coroutine):
         yield coroutine
@@ -97,14 +102,16 @@ def _package_of(layer: Any) -> str:
 
 
 def _close_if_cancelled(layers: list[Any], task: asyncio.Task[Any]) -> None:
-    """A task that is cancelled before it starts never awaits what it wraps, and that is no mistake of the handler's."""
-    for layer in layers if task.cancelled() else ():
+    """Close the inner coroutines of a task that was cancelled before it started, or they would count as unawaited."""
+    if not task.cancelled():
+        return
+    for layer in layers:
         if is_unstarted_coroutine(layer):
             layer.close()
 
 
 class _Executor(ThreadPoolExecutor):
-    """Runs the calls of `asyncio.to_thread`. They outlast a cancelled task, so a timeout must know of them."""
+    """Runs and tracks the calls of `asyncio.to_thread`, which go on running after their task is cancelled."""
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         call = super().submit(fn, *args, **kwargs)
@@ -114,9 +121,9 @@ class _Executor(ThreadPoolExecutor):
 
 
 def run(awaitable: object, background: Background, is_in_step: Callable[[], bool], *, threaded: bool) -> object:
-    """Return when the handler and its tasks have ended. If it raises or overruns, its tasks are cancelled.
+    """Await a handler's result, and then its tasks. If the handler raises or times out, its tasks are cancelled.
 
-    If handlers are `threaded`, the loop has a thread of its own. Otherwise it runs on the handler's.
+    If handlers are `threaded`, the loop has a thread of its own. Otherwise it runs on the handler's thread.
     """
     outcome = Future[object]()
     main = _report(_handle(awaitable, background, is_in_step), outcome)
@@ -139,7 +146,7 @@ def _run_here(main: Awaitable[None], background: Background) -> None:
             until = time.monotonic() + GRACE
             stopping = _wait_while(lambda: bool(background.running_tasks()) and time.monotonic() < until)
             loop.run_until_complete(asyncio.Task(stopping, loop=loop))
-        if not background.running_tasks():  # Otherwise the loop never runs again, and nor do its tasks.
+        if not background.running_tasks():  # A loop with tasks that would not stop is dropped, so they never resume.
             _idle.append(loop)
 
 
@@ -157,13 +164,14 @@ async def _handle(result: object, background: Background, is_in_step: Callable[[
         raise HandlerTimeout
     background.owner = asyncio.current_task()
     try:
-        while inspect.isawaitable(result):  # A handler that returns a coroutine, for want of `await`, means it to run.
+        # A handler that returns a coroutine has forgotten an `await`, and means the coroutine to run.
+        while inspect.isawaitable(result):
             result = await result
         await wait_for_tasks(background)
     except (HandlerTimeout, GeneratorExit):
         raise
     except BaseException:
-        await _wait_while(is_in_step)  # A step that was cancelled half way would have its effect again.
+        await _wait_while(is_in_step)  # A step that was cancelled half way would run again on the retry.
         for task in _other_tasks(background):
             task.cancel()
         await _wait_while(lambda: bool(_other_tasks(background)))
@@ -177,10 +185,10 @@ async def wait_for_tasks(background: Background) -> None:
     def any_left() -> bool:
         tasks = _other_tasks(background)
         for task in tasks:
-            task.is_left = True
+            task.is_left_behind = True
         return bool(tasks)
 
-    any_left()  # A task may fail at its very first turn.
+    any_left()  # Mark the tasks before they get a turn on the loop, since a task may fail in its first turn.
     await _wait_while(any_left)
 
 
@@ -189,7 +197,7 @@ def _other_tasks(background: Background) -> list[UsersTask]:
 
 
 async def _wait_while(is_running: Callable[[], bool]) -> None:
-    await asyncio.sleep(0)  # This lets what was left with `call_soon` run.
+    await asyncio.sleep(0)  # This lets callbacks that were scheduled with `call_soon` run.
     while is_running():
         await asyncio.sleep(POLL_EVERY)
     await asyncio.sleep(0)  # This lets the callbacks of the last task run.
@@ -197,8 +205,11 @@ async def _wait_while(is_running: Callable[[], bool]) -> None:
 
 @cache
 def adopt_loop_of_import() -> None:
-    """Call it on the main thread. Some clients, such as asyncpg's pool, take that thread's loop when they are made."""
-    with warnings.catch_warnings(action="ignore"), suppress(RuntimeError):  # Python warns or raises if it has none.
+    """Have async handlers run on the main thread's event loop. Call this on that thread, after they are imported.
+
+    Some clients, such as asyncpg's pool, bind to the current thread's loop when they are made.
+    """
+    with warnings.catch_warnings(action="ignore"), suppress(RuntimeError):  # Python warns or raises if no loop is set.
         _of_import.append(asyncio.get_event_loop())
 
 
@@ -213,7 +224,8 @@ def _new_loop() -> asyncio.AbstractEventLoop:
 
 @cache
 def _loop_on_a_thread() -> asyncio.AbstractEventLoop:
-    threading.Thread(target=_run_forever, args=[loop := _new_loop()], daemon=True).start()
+    loop = _new_loop()
+    threading.Thread(target=_run_forever, args=[loop], daemon=True).start()
     return loop
 
 

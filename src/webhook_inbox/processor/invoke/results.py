@@ -1,10 +1,10 @@
-"""A step's result as JSON, and what stands in for one that could not be kept."""
+"""Examines what a handler or a step returned, and turns a step's result into JSON."""
 
 import inspect
 import json
 import os
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import starmap
 from types import CoroutineType, FunctionType, MethodType
@@ -14,8 +14,9 @@ import msgspec
 
 from webhook_inbox.api.retry import PermanentError
 
-# Their text is the value itself.
+# The types of these modules, such as IP addresses and URLs, are stored as their `str`.
 _TEXT_MODULES = ("ipaddress", "pydantic.networks")
+# Each of these special methods counts as a use of an `UnkeptResult`.
 _USES = (
     "bool str bytes format hash int float index round fspath call iter len contains getitem setitem setattr enter "
     "eq ne lt le gt ge neg abs add radd sub rsub mul rmul truediv rtruediv floordiv mod rmod or ror reduce_ex"
@@ -23,14 +24,15 @@ _USES = (
 
 
 def to_json(result: object) -> str:
-    """Raises if JSON would not give the value back: msgspec alone makes null of NaN, and base64 of bytes."""
+    """Return `result` as JSON. Raises for NaN and bytes, which msgspec would silently turn into null and base64."""
     plain = msgspec.to_builtins(result, builtin_types=(bytes, bytearray, memoryview), enc_hook=_plain)
     return json.dumps(plain, allow_nan=False, ensure_ascii=False, separators=(",", ":"))
 
 
 def _plain(value: Any) -> object:
+    """Convert a value that msgspec does not know into one that it does, or raise TypeError."""
     kind = type(value)
-    for method in ("model_dump", "to_dict"):  # pydantic's, and that of Stripe's and many other SDKs
+    for method in ("model_dump", "to_dict"):  # pydantic has the first, and SDKs such as Stripe's the second.
         if hasattr(kind, method):
             return getattr(value, method)()
     if kind.__module__ in _TEXT_MODULES:
@@ -43,6 +45,7 @@ def _plain(value: Any) -> object:
     raise TypeError(f"{kind.__name__} has no JSON form")
 
 
+# An instance of one of these types, or of a subclass, is stored as the plain value that the function gives.
 _CONVERSIONS: dict[type, Callable[[Any], object]] = {
     os.PathLike: os.fspath,
     Mapping: dict,
@@ -54,15 +57,24 @@ _CONVERSIONS: dict[type, Callable[[Any], object]] = {
 
 
 def unstarted(result: object) -> str | None:
-    """What kind of thing it is, if it is work that nobody has set going."""
+    """Describe `result` if it is work that has not begun, such as "a generator". Otherwise return None."""
     if inspect.isgenerator(result) or inspect.isasyncgen(result) or inspect.isgenerator(_generator_inside(result)):
         return "a generator"
-    items = result.values() if isinstance(result, dict) else result if isinstance(result, list | tuple | set) else ()
-    if any(map(is_unstarted_coroutine, items)):
+    if any(map(is_unstarted_coroutine, _items_of(result))):
         return "coroutines that were never awaited"
     if isinstance(result, map | filter | starmap):
         return f"a lazy {type(result).__name__}()"
-    return "a function" if isinstance(result, FunctionType | MethodType | partial) else None
+    if isinstance(result, FunctionType | MethodType | partial):
+        return "a function"
+    return None
+
+
+def _items_of(result: object) -> Iterable[object]:
+    if isinstance(result, dict):
+        return result.values()
+    if isinstance(result, list | tuple | set):
+        return result
+    return ()
 
 
 def is_unstarted_coroutine(value: object) -> "TypeGuard[CoroutineType[Any, Any, Any]]":
@@ -70,23 +82,25 @@ def is_unstarted_coroutine(value: object) -> "TypeGuard[CoroutineType[Any, Any, 
 
 
 def _generator_inside(result: object) -> object:
-    """Calling a function that has `@contextmanager` gives an object that holds its generator."""
-    return getattr(result, "gen", None) if type(result).__module__ == "contextlib" else None
+    """Return the generator inside the object that a `@contextmanager` function returns, or None for other objects."""
+    if type(result).__module__ != "contextlib":
+        return None
+    return getattr(result, "gen", None)
 
 
 class UnkeptResult:
-    """It may be ignored or passed around. Any use of it fails the event."""
+    """Stands in for a step's result that was not kept. Passing it around is harmless, but using it fails the event."""
 
     def __init__(self, mistake: str, refuse: Callable[[str], NoReturn]) -> None:
         vars(self).update(_mistake=mistake, _fail=partial(refuse, mistake))
 
     def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_"):  # Debuggers and error reporters probe for these.
+        if name.startswith("_"):  # Debuggers and error reporters look for private attributes, which is no use of it.
             raise AttributeError(name)
         self._fail()
 
     def __repr__(self) -> str:
-        """An error reporter calls this on every local variable. It catches the error, and the attempt goes on."""
+        """Raise without failing the attempt, since an error reporter calls `repr` on every local variable."""
         raise PermanentError(self._mistake)
 
 

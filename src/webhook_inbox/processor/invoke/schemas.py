@@ -28,6 +28,8 @@ class _Digits(float):
 
 
 class Schema:
+    """Validates payloads against one model."""
+
     def __init__(self, model: Any) -> None:
         from pydantic import TypeAdapter  # Only a project with models pays for this import.
 
@@ -36,6 +38,7 @@ class Schema:
         self._has_decimals = "'type': 'decimal'" in repr(self.adapter.core_schema)
 
     def validate(self, body: bytes, content_type: str) -> Any:
+        """Return the payload as an instance of the model. Raises PermanentError if it does not fit."""
         from pydantic import ValidationError
 
         try:
@@ -46,43 +49,52 @@ class Schema:
             raise PermanentError(f"The payload does not fit the model: {named}.") from None
 
     def _validate(self, data: Any) -> Any:
-        """pydantic judges it as JSON, and reads fractions as floats. If that lost a digit, it is read again."""
+        """Validate `data` as JSON. If that rounded a number and the model has a `Decimal`, validate it again exactly.
+
+        The second pass is needed because pydantic reads every fraction in JSON as a float.
+        """
         rounded = False
 
         def as_float(number: "Decimal") -> float:
             nonlocal rounded
-            rounded = rounded or repr(float(number)) != str(number) or float(number).is_integer()
+            if repr(float(number)) != str(number) or float(number).is_integer():
+                rounded = True
             return float(number)
 
-        # Half of an emoji, left where a sender cut a text short, is no JSON to pydantic.
-        model = self.adapter.validate_json(_text_of(json.dumps(data, default=as_float, ensure_ascii=False)))
+        text = json.dumps(data, default=as_float, ensure_ascii=False)
+        model = self.adapter.validate_json(_without_lone_surrogates(text))
         if not (rounded and self._has_decimals):
             return model
         return self.adapter.validate_python(_with_digits(data), strict=False)
 
 
-def _text_of(text: str) -> str:
+def _without_lone_surrogates(text: str) -> str:
+    """Replace each lone surrogate, which pydantic refuses. A sender leaves one when it cuts a text inside an emoji."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _with_digits(value: Any) -> Any:
+    """Return a copy of a parsed payload in which each `Decimal` is a float that remembers its digits."""
     if isinstance(value, dict):
         return {name: _with_digits(each) for name, each in value.items()}
     if isinstance(value, list):
         return list(map(_with_digits, value))
     if isinstance(value, str):
-        return _text_of(value)
-    return value if value is None or isinstance(value, int | float) else _Digits(value)
+        return _without_lone_surrogates(value)
+    if value is None or isinstance(value, int | float):
+        return value
+    return _Digits(value)
 
 
 def schema_for(route: Route) -> Schema | None:
-    """For the handler's model, if it names one. Raises ConfigError if the handler could not be run."""
+    """Return the Schema of the handler's model, or None if it has none. Raises ConfigError if it could not be run."""
     if inspect.isgeneratorfunction(route.function) or inspect.isasyncgenfunction(route.function):
         raise ConfigError(f"{route.label}: it has a `yield`, so calling it runs none of it. Remove the `yield`.")
     if inspect.isclass(route.function) and any("__call__" in vars(each) for each in route.function.__mro__):
         raise ConfigError(f"{route.label}: this is the class, so its __call__ would not run. Register an instance.")
     try:
-        if hasattr(annotation := _annotation(route), "model_validate"):
+        annotation = _annotation(route)
+        if hasattr(annotation, "model_validate"):
             raise ConfigError(f"{route.label}: a handler is given an event. Write Event[{annotation.__name__}].")
         model = _model(annotation)
         return None if model is Any else Schema(model)
@@ -91,6 +103,7 @@ def schema_for(route: Route) -> Schema | None:
 
 
 def _annotation(route: Route) -> Any:
+    """Return the annotation of the handler's one parameter."""
     try:
         signature = inspect.signature(route.function, eval_str=True)
         signature.bind(None)
@@ -102,8 +115,11 @@ def _annotation(route: Route) -> Any:
 
 
 def _model(annotation: Any) -> Any:
-    """Also through `Annotated`, a union with None and a `type` statement."""
+    """Return the model in `Event[Model]`, or else `Any`. This looks inside `Annotated`, unions and `type` aliases."""
     annotation = getattr(annotation, "__value__", annotation)
+    arguments = typing.get_args(annotation)
+    if not arguments:
+        return Any
     if typing.get_origin(annotation) is Event:
-        return typing.get_args(annotation)[0]
-    return _model(typing.get_args(annotation)[0]) if typing.get_args(annotation) else Any
+        return arguments[0]
+    return _model(arguments[0])

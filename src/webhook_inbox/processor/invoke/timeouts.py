@@ -19,11 +19,11 @@ from queue import SimpleQueue
 
 from webhook_inbox.processor.invoke.background import Background, catch_unawaited_coroutines
 
-# A handler that swallows the interruption gets another this often.
+# A handler that catches its HandlerTimeout and carries on is interrupted again after this many seconds.
 _INSIST_EVERY = 1.0
-# How long work that was told to stop has to run its `finally` blocks. It ends before the next interruption.
+# Cancelled work gets this many seconds to run its `finally` blocks, which is less than `_INSIST_EVERY`.
 GRACE = 0.8
-# Only a handler that leaves work running waits at all.
+# Work that a handler left running is checked this often, in seconds. A handler that leaves none never waits.
 POLL_EVERY = 0.01
 
 _local = threading.local()
@@ -31,7 +31,7 @@ _abandoned: list[Background] = []
 
 
 class HandlerTimeout(BaseException):
-    """Not an `Exception`, so that a handler's `except Exception` lets it through."""
+    """Raised inside a handler whose time is up. As a BaseException, it gets past the handler's `except Exception`."""
 
 
 class Abandoned(HandlerTimeout):
@@ -39,7 +39,10 @@ class Abandoned(HandlerTimeout):
 
 
 def run(handler: Callable[[], None], seconds: float, background: Background) -> None:
-    """The handler gets a copy of the context variables, so that what it sets reaches no later one."""
+    """Call `handler`. After `seconds`, raise HandlerTimeout, or Abandoned if some of its work cannot be stopped.
+
+    The handler gets a copy of the context variables, so that what it sets does not reach a later handler.
+    """
     catch_unawaited_coroutines()
     call = partial(contextvars.copy_context().run, background.run, handler)
     try:
@@ -55,22 +58,22 @@ def run(handler: Callable[[], None], seconds: float, background: Background) -> 
 
 
 def exit_if_abandoned() -> None:
-    """End the process rather than let Lambda freeze a handler now and thaw it beside a later attempt."""
+    """End the process if abandoned work still runs. Lambda would freeze it and resume it beside a later attempt."""
     if any(background.is_running() for background in _abandoned):
         os._exit(1)
     _abandoned.clear()
 
 
 def end_process_in(seconds: float) -> None:
-    """The timer is a thread of C code, so it fires even if a handler never lets go of the interpreter.
+    """Start a timer that prints each thread's stack and ends the process. The stacks hold no values or messages.
 
-    It first prints where each thread is, which holds no value and no message.
+    The timer is a thread of C code, so it fires even if a handler never releases the interpreter's lock.
     """
     faulthandler.dump_traceback_later(seconds, exit=True, file=2)
 
 
 def _is_in_event_loop() -> bool:
-    """A loop is running under an async test, and a thread cannot run a second one."""
+    """Return whether this thread is running an event loop, as in an async test, and so cannot run a second one."""
     try:
         sys.modules["asyncio"].get_running_loop()
     except (KeyError, RuntimeError):
@@ -79,11 +82,14 @@ def _is_in_event_loop() -> bool:
 
 
 def _has_stopped(background: Background) -> bool:
+    """Cancel the attempt's tasks, and return whether all of its work ends within `GRACE` seconds."""
     background.cancel()
     until = time.monotonic() + GRACE
-    while (running := background.is_running()) and time.monotonic() < until:
+    while background.is_running():
+        if time.monotonic() >= until:
+            return False
         time.sleep(POLL_EVERY)
-    return not running
+    return True
 
 
 def _run_here(handler: Callable[[], None], seconds: float) -> None:
@@ -103,7 +109,7 @@ def _run_here(handler: Callable[[], None], seconds: float) -> None:
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
-    if interruptions:  # Whatever the handler made of it, some of its work was cut short.
+    if interruptions:  # Even if the handler caught the timeout, some of its work was cut short.
         raise interruptions[0]
 
 
@@ -120,7 +126,7 @@ def _run_on_thread(handler: Callable[[], None], seconds: float, background: Back
 
 
 class _HandlerThread(threading.Thread):
-    """Lasts from one handler to the next, and so do the connections that they keep in `threading.local`."""
+    """A thread that is reused for handlers, so that they keep the connections that they hold in `threading.local`."""
 
     def __init__(self) -> None:
         super().__init__(daemon=True)
@@ -134,7 +140,7 @@ class _HandlerThread(threading.Thread):
                     result.set_result(handler())
                 except BaseException as error:
                     result.set_exception(error)
-        except HandlerTimeout:  # It came just after the handler had ended.
+        except HandlerTimeout:  # The interruption arrived just after the handler had ended.
             return
 
     def interrupt(self) -> None:

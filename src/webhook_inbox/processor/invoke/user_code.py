@@ -1,4 +1,4 @@
-"""Tells the user's own code from libraries. In a bundle both lie in one folder, so the build lists the user's."""
+"""Loads the user's handlers, and tells the user's own code apart from libraries."""
 
 import importlib.util
 import logging
@@ -7,18 +7,26 @@ from collections.abc import Iterable
 from pathlib import Path, PurePath
 from traceback import walk_tb
 from types import FrameType
+from typing import TYPE_CHECKING
 
+from webhook_inbox.api import handler_secrets
 from webhook_inbox.api.app import App
 from webhook_inbox.errors import ConfigError
 
-# In the top folder of the processor's bundle: the names under which the user's own code is imported.
+if TYPE_CHECKING:  # Every command imports this module, and most need no botocore.
+    from webhook_inbox.runtime.services import Services
+
+# The build lists the user's top-level modules in this file of the bundle, where they share a folder with libraries.
 OWN_CODE = "own_code.json"
 
 _packages = frozenset({"handlers"})
 
 
 def load_app(folder: Path) -> App:
-    """Import `handlers` from `folder`, unless it has been: a test and the processor must share one module."""
+    """Import handlers.py from `folder`, and return its `app`.
+
+    If that file is already imported, its module is reused, since a test and the processor must share one.
+    """
     path = folder.resolve() / "handlers.py"
     if not path.is_file():
         raise ConfigError(f"{path} is missing. Create it, with `app = App()`.")
@@ -26,7 +34,8 @@ def load_app(folder: Path) -> App:
     if module is None or module.__file__ != str(path):
         sys.modules.pop("handlers", None)
         importlib.invalidate_caches()
-        if getattr(importlib.util.find_spec("handlers"), "origin", None) != str(path):
+        spec = importlib.util.find_spec("handlers")
+        if spec is None or spec.origin != str(path):
             sys.path.insert(0, str(path.parent))
         module = importlib.import_module("handlers")
     app = getattr(module, "app", None)
@@ -35,8 +44,21 @@ def load_app(folder: Path) -> App:
     return app
 
 
+def provide_secrets(services: "Services") -> None:
+    """Make `secret()` read a cached copy of the stack's handler secrets. Call this before `load_app`."""
+    cache = services.cached(services.handler_secrets)
+
+    def lookup(name: str) -> str | None:
+        name = handler_secrets.canonical(name)
+        if name not in cache.get():
+            cache.refresh_early()
+        return cache.get().get(name)
+
+    handler_secrets.provide(lookup, cache.refresh_early)
+
+
 def declare(packages: Iterable[str]) -> None:
-    """Name the user's packages, whose loggers then log from INFO up. Libraries' loggers stay at WARNING."""
+    """Record which top-level packages are the user's, and let their loggers log from INFO up."""
     global _packages
     _packages = frozenset(packages)
     for logger in map(logging.getLogger, _packages):
@@ -53,10 +75,11 @@ def is_users(frame: FrameType) -> bool:
 
 
 def location(error: BaseException) -> str | None:
-    """The last line of the user's code that the error came through, such as "orders/models.py:12"."""
+    """Return the last line of the user's code that the error passed through, such as "orders/models.py:12"."""
     for frame, line in reversed(list(walk_tb(error.__traceback__))):
         if is_users(frame):
-            depth = str(frame.f_globals.get("__package__") or "").split(".")
-            parts = PurePath(frame.f_code.co_filename).parts[-1 - len(list(filter(None, depth))) :]
+            package = str(frame.f_globals.get("__package__") or "")
+            folders = [name for name in package.split(".") if name]
+            parts = PurePath(frame.f_code.co_filename).parts[-1 - len(folders) :]
             return f"{'/'.join(parts)}:{line}"
     return None

@@ -16,7 +16,7 @@ from typing import Any
 
 from webhook_inbox import payload
 from webhook_inbox.api.app import App, Route
-from webhook_inbox.catch_up import listings
+from webhook_inbox.catch_up.checks import listing_mistakes
 from webhook_inbox.config import Config, Source
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.processor.invoke import schemas
@@ -36,7 +36,7 @@ def check(app: App, config: Config, environments: Collection[Config] = ()) -> No
     An `@app.catch_up` function is accepted if `config` or any of the `environments` uses it.
     """
     mistakes = [mistake for route in app.routes for mistake in _mistakes(route, config)]
-    mistakes += listings.mistakes(app, config, environments)
+    mistakes += listing_mistakes(app, config, environments)
     if mistakes:
         raise ConfigError("\n".join(dict.fromkeys(mistakes)))
 

@@ -119,13 +119,14 @@ def _check_listings(app: Any, bundle: Path) -> None:
     """Raise ConfigError unless the `@app.catch_up` functions match the sources' tables, in every environment."""
     import msgspec
 
-    from webhook_inbox.catch_up.listings import mistakes
+    from webhook_inbox.catch_up.checks import listing_mistakes
     from webhook_inbox.config import Config
     from webhook_inbox.errors import ConfigError
 
     configs = msgspec.json.decode((bundle / "inbox.json").read_bytes(), type=dict[str, Config]).values()
-    if found := dict.fromkeys(mistake for config in configs for mistake in mistakes(app, config, configs)):
-        raise ConfigError("\n".join(found))
+    mistakes = [mistake for config in configs for mistake in listing_mistakes(app, config, configs)]
+    if mistakes:
+        raise ConfigError("\n".join(dict.fromkeys(mistakes)))
 
 
 def _refuse_modules_outside(folders: list[Path]) -> None:
