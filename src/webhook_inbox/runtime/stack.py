@@ -52,7 +52,7 @@ class Stack(Struct, frozen=True, kw_only=True):
     http_api: str = ""
     """The HTTP API's id in AWS's metrics, which only the watchdog is told. A REST API goes by the stack's name."""
     api: str = ""
-    """The gateway's id, which is the first part of its host name at AWS. Only the watchdog and the commands are told."""
+    """The gateway's id, which starts its host name at AWS. Only the watchdog and the commands are told."""
     configured_name: str | None = None
     """The stack that samconfig.toml names for this environment: empty if it names none, and None if unknown."""
 
