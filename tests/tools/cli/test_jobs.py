@@ -152,7 +152,7 @@ def test_discarding_a_running_job_says_that_it_cannot_be_stopped_and_keeps_the_a
 
 
 def test_dev_gets_a_line_for_each_job_that_no_function_logs(inbox, app):
-    inbox.engine.mirror.listeners.append((outcomes := Outcomes()).note)
+    inbox.engine.table.listeners.append((outcomes := Outcomes()).note)
     app.on("shop", name="crm")(Mock(side_effect=PermanentError))
     app.on("shop", name="later", delay="1h")(Mock())
     changes.discard(inbox.engine.operator, send(inbox, "e1"))
