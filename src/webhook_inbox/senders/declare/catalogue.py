@@ -12,10 +12,9 @@ import msgspec
 from webhook_inbox import units
 from webhook_inbox.errors import ConfigError, suggest
 from webhook_inbox.senders.declare.declaration import Sender
-from webhook_inbox.senders.declare.soundness import signs_what_is_compared
 from webhook_inbox.senders.declare.templates import each, parse_templates
 from webhook_inbox.senders.declare.toml_tables import TomlTable, convert, within
-from webhook_inbox.senders.declare.validation import validate
+from webhook_inbox.senders.declare.validation import signs_what_is_compared, validate
 
 Evidence = Literal[
     "live server", "published vector", "official SDK", "documentation only", "second-hand", "our own scheme"

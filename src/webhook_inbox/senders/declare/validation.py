@@ -1,13 +1,16 @@
 """Refuse a declaration that could not work, or that would weaken verification or leak a key."""
 
 import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
 
 from webhook_inbox.errors import ConfigError, suggest
 from webhook_inbox.payload import ENCODINGS, check_path
 from webhook_inbox.senders.declare.declaration import Sender
-from webhook_inbox.senders.declare.soundness import REQUEST, Problems, is_plain, weaknesses
 from webhook_inbox.senders.declare.templates import (
     Field,
+    compared_fields,
     each,
     fields_of,
     fields_read_by,
@@ -17,20 +20,46 @@ from webhook_inbox.senders.declare.templates import (
 )
 from webhook_inbox.senders.extract.batches import JOIN
 from webhook_inbox.senders.extract.fields import FILTERS, KEYED_FILTERS
+from webhook_inbox.senders.verify.algorithms import DIGESTS, is_asymmetric, uses_public_key
+from webhook_inbox.senders.verify.fixed_urls import START
 
+_REQUEST = ("header", "body", "query")
 _LABELS = ("id", "type", "occurred_at")
 _CREDENTIAL_HEADERS = ("authorization", "cookie", "proxy-authorization", "x-api-key")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`~-]+", re.ASCII)
 _SUBPATH = re.compile(r"(\*|[\w.-]+)(/(\*|[\w.-]+))*")
 
+# Each is the key at fault and what to do about it.
+_Problems = Iterator[tuple[str, str]]
+
 
 def validate(sender: Sender) -> None:
-    for check in (_syntax, _signature, weaknesses, _labels, _inner, _batch, _replies, _handshakes):
+    for check in (
+        _syntax,
+        _signature,
+        _coverage,
+        _claims,
+        _keys,
+        _signer,
+        _labels,
+        _inner,
+        _batch,
+        _replies,
+        _handshakes,
+    ):
         for key, problem in check(sender):
             raise ConfigError(f'"{key}": {problem}')
 
 
-def _syntax(sender: Sender) -> Problems:
+def signs_what_is_compared(sender: Sender) -> bool:
+    """Whether a captured request would be refused with another type, or with another time if that is compared."""
+    if sender.uses_token:  # Whoever has captured a request has the token, and can send any event.
+        return True
+    labels = [sender.type, sender.occurred_at] if sender.reused_id == "add-time" else [sender.type]
+    return all(_is_covered(sender, field) for label in labels for field in fields_read_by(label))
+
+
+def _syntax(sender: Sender) -> _Problems:
     for key in ("signature", "timestamp", "message", *_LABELS, "when", "requires", "handshakes", "reply", "prefix"):
         try:
             for field in _fields(sender, key):
@@ -81,14 +110,14 @@ def _check_field(sender: Sender, field: Field) -> None:
             raise ValueError(f'"{field.name}" must name one value. Write an index in place of the *.')
 
 
-def _signature(sender: Sender) -> Problems:
+def _signature(sender: Sender) -> _Problems:
     if not sender.signature:
         yield "signature", 'say where it arrives, as in signature = "header:X-Signature".'
     for key in ("signature", "timestamp"):
         for text in each(getattr(sender, key)):
             if sender.uses_jwt and (text == "body" if key == "signature" else text.startswith("claim:")):
                 continue
-            if "{" in text or " if " in text or not all(is_plain(field) for field in fields_of(text)):
+            if "{" in text or " if " in text or not all(_is_plain(field) for field in fields_of(text)):
                 yield key, 'name one value of the request: "header:NAME", "body:PATH" or "query:NAME".'
     if not sender.message or len(parse_templates(sender.message)) < len(each(sender.message)):
         yield "message", "it cannot be left out, or have a condition. Use a variant."
@@ -104,7 +133,96 @@ def _signature(sender: Sender) -> Problems:
         yield "deadline", 'write how long the sender waits, such as "10s".'
 
 
-def _labels(sender: Sender) -> Problems:
+def _is_plain(field: Field) -> bool:
+    return field.kind in _REQUEST and bool(field.name) and not field.filters and not field.optional
+
+
+def _coverage(sender: Sender) -> _Problems:
+    if sender.uses_token:
+        if sender.timestamp:
+            yield "timestamp", "a token signs no time. Remove it, or use occurred_at."
+        return
+    for message in () if sender.uses_jwt else each(sender.message):
+        yield from _message(replace(sender, message=message))
+
+
+def _message(sender: Sender) -> _Problems:
+    signed = sender.covered
+    if sender.single_use and (sender.batch or not sender.deduplicate or Field("timestamp") not in signed):
+        yield "single_use", "it needs {timestamp} in the message, and neither a batch nor deduplicate = false."
+    if not (_covers_payload(sender) or sender.single_use):
+        yield "message", 'it covers nothing of the body, so one signature would fit any event. Add "{body}".'
+    if any(field.kind == "message" for field in signed):
+        yield "message", "it cannot hold itself. Remove {message}."
+    if sender.algorithm in DIGESTS and parse_templates(sender.message)[0][-1] != Field("secret"):
+        yield "message", "anyone can make or extend a plain hash, unless the key comes last. End it in {secret}."
+    kinds = {field.kind for field in signed}
+    if "timestamp" in kinds and not sender.timestamp:
+        yield "timestamp", 'the message holds it. Say where it arrives, as in timestamp = "header:X-Timestamp".'
+    if "timestamp" not in kinds and not all(_is_covered(sender, field) for field in fields_of(sender.timestamp)):
+        yield "timestamp", "nothing signs it. Put {timestamp} in the message, or write timestamp = []."
+
+
+def _covers_payload(sender: Sender) -> bool:
+    return any(field.kind in ("body", "form") and not field.optional for field in sender.covered)
+
+
+def _is_covered(sender: Sender, field: Field) -> bool:
+    steps = field.name.split(".")
+    parents = [Field("body", ".".join(steps[:length])) for length in range(len(steps))]
+    in_signed_body = field.kind == "body" and any(parent in sender.covered for parent in parents)
+    return field.kind == "claim" or field in sender.covered or in_signed_body
+
+
+def _claims(sender: Sender) -> _Problems:
+    if not sender.uses_jwt:
+        return
+    conditions = (each for each in parse_conditions(sender.requires) if each.operator != "no")
+    required = {condition.field.name for condition in conditions if condition.field.kind == "claim"}
+    covers_query = sender.methods == ("GET",) and Field("url") in sender.covered
+    if not (_covers_payload(sender) or covers_query or required >= {"iss", "aud", "exp"}):
+        yield (
+            "requires",
+            'the token would fit any event. Add "claim:NAME = {body|sha256}", or require iss, aud and exp.',
+        )
+    if sender.message != "{body}" or sender.separator:
+        yield "algorithm", "a token says itself what it signs, and comes alone. Remove message and separator."
+    if any(field.kind != "claim" for field in fields_of(sender.timestamp)):
+        yield "timestamp", 'a token signs only its claims. Name one, as in "claim:iat".'
+
+
+def _signer(sender: Sender) -> _Problems:
+    signer = sender.signer
+    if signer is None:
+        return
+    if not is_asymmetric(sender.algorithm):
+        yield "signer", f"{sender.algorithm} has no public key to find. Remove it, or change the algorithm."
+    named_in = [field for field, value in compared_fields(sender.requires) if value == Field("secret")]
+    in_messages = not sender.uses_jwt and all(Field("secret") in fields_of(text) for text in each(sender.message))
+    if not (in_messages or any(_is_covered(sender, field) for field in named_in)):
+        yield "requires", 'any customer\'s events would pass. Name yours in a signed field: "claim:aud = {secret}".'
+    if not signer.certificate and not sender.uses_jwt:
+        yield "signer", 'say where the request names its certificate, as in certificate = "header:X-Cert-Url".'
+    if signer.certificate and not (signer.urls and all(map(_is_plain, fields_of(signer.certificate)))):
+        yield "signer", "certificate names one value of the request, and urls says how that URL may start."
+    starts = [*signer.urls, *([signer.key_set.rpartition("/")[0] + "/"] if signer.key_set else [])]
+    if not all(map(START.fullmatch, [*starts, *signer.issuers])) or any(url.startswith("http:") for url in starts):
+        yield "signer", 'each URL needs https, a fixed domain and a slash after it, as in "https://example.com/keys/".'
+    if not (signer.key_set or signer.names or (signer.root and signer.extensions)):
+        yield "signer", "any certificate would pass. Give its names, or a root and extensions."
+
+
+def _keys(sender: Sender) -> _Problems:
+    forms = set(each(sender.key_form))
+    if not forms or (uses_public_key(sender) and forms & {"text", "sha1", "whsec"}):
+        yield "key_form", f'say how the {sender.algorithm} key is written: "pem", "hex" or "base64".'
+    if forms & {"pem", "whpk"} and not uses_public_key(sender):
+        yield "algorithm", "anyone may hold a public key, so it cannot be a shared secret. Change key_form too."
+    if sender.uses_token and sender.separator:
+        yield "separator", "it would let one request guess many tokens. Remove it."
+
+
+def _labels(sender: Sender) -> _Problems:
     carriers = fields_of(sender.signature)
     for key in _LABELS:
         for field in fields_of(getattr(sender, key)):
@@ -121,7 +239,7 @@ def _labels(sender: Sender) -> Problems:
             yield "headers", f"{name} holds a credential or a signature, which is never stored. Remove it."
 
 
-def _inner(sender: Sender) -> Problems:
+def _inner(sender: Sender) -> _Problems:
     for path, encoding in sender.inner:
         if encoding not in (*ENCODINGS, "jwt"):
             yield "inner", f'say what "{path}" holds with one of: {", ".join(ENCODINGS)}, jwt.'
@@ -129,7 +247,7 @@ def _inner(sender: Sender) -> Problems:
         yield "inner", "it is decoded after verification, but each item of this batch has its own signature. Remove it."
 
 
-def _batch(sender: Sender) -> Problems:
+def _batch(sender: Sender) -> _Problems:
     for path in each(sender.batch):
         if "*" not in path.split("."):
             yield "batch", f'"{path}" names no items. End it in a *, as in "{path}.*".'
@@ -144,11 +262,11 @@ def _batch(sender: Sender) -> Problems:
             yield "joins", 'write each as in "contacts.wa_id = from", and set envelope = true.'
 
 
-def _replies(sender: Sender) -> Problems:
+def _replies(sender: Sender) -> _Problems:
     if not (sender.outage_status in (408, 409, 423, 429) or 500 <= sender.outage_status < 600):
         yield "outage_status", "write one that makes the sender try again, such as 503 or 429."
     for field in _fields(sender, "reply"):
-        if field.kind not in REQUEST or set(field.filters) & set(KEYED_FILTERS):
+        if field.kind not in _REQUEST or set(field.filters) & set(KEYED_FILTERS):
             yield "reply", "it may hold only values of the request, and nothing made with the key."
     if not 200 <= sender.status < 300:
         yield "status", "a stored event is answered with a success. Write 200, 202 or 204."
@@ -156,12 +274,12 @@ def _replies(sender: Sender) -> Problems:
         yield "refusal_status", "write one that says the request was at fault, such as 401 or 403."
 
 
-def _handshakes(sender: Sender) -> Problems:
+def _handshakes(sender: Sender) -> _Problems:
     for handshake in sender.handshakes:
         if not handshake.when:
             yield "handshakes", 'each needs a condition, as in when = "body:type = url_verification".'
         for field in (piece for piece in parse_text(handshake.reply) if isinstance(piece, Field)):
-            if field.kind not in REQUEST:
+            if field.kind not in _REQUEST:
                 yield "handshakes", f"a reply may hold only values of the request. Remove {{{field.kind}}}."
             if handshake.offers_key and set(field.filters) & set(KEYED_FILTERS):
                 yield "handshakes", "one that offers the key is answered without a key. Remove the filter."
