@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import product
+from typing import Any
 
 from msgspec.structs import replace
 
-from webhook_inbox.senders.declare.declaration import Sender
+from webhook_inbox.senders.declare.declaration import Sender, Signer
 from webhook_inbox.senders.declare.templates import each, fields_of, parse_templates
 from webhook_inbox.senders.extract.batches import split
 from webhook_inbox.senders.extract.content import content_of
@@ -15,9 +16,12 @@ from webhook_inbox.senders.extract.fields import FieldReader
 from webhook_inbox.senders.extract.times import signing_time
 from webhook_inbox.senders.types import Certificates, Delivery, Key, Refused
 from webhook_inbox.senders.verify.algorithms import decode, key_bytes, matches, to_bytes
+from webhook_inbox.senders.verify.fixed_urls import is_under
 
 # How far a sender's clock may be from ours when a token starts or ends.
 _CLOCK_SKEW = 60
+# Apple's has three certificates. Each costs a signature check before anything is known of the caller.
+_LONGEST_CHAIN = 5
 
 
 def usable(scheme: Sender, key: Key) -> bool:
@@ -107,9 +111,7 @@ def _check_signature(reader: FieldReader, now: float, certificates: Certificates
     if not forms:
         raise Refused("mismatch")
     if sender.signer:
-        from webhook_inbox.senders.verify import signers
-
-        materials = [signers.public_key(sender.signer, reader, now, certificates)]
+        materials = [_signers_key(sender.signer, reader, now, certificates)]
     else:
         materials = key_bytes(sender, reader.key.secret)
     if sender.uses_jwt and (token := reader.token()):
@@ -122,6 +124,43 @@ def _check_signature(reader: FieldReader, now: float, certificates: Certificates
             if matches(sender.algorithm, material, message, signatures):
                 return message
     raise Refused("mismatch")
+
+
+def _signers_key(signer: Signer, reader: FieldReader, now: float, fetch: Certificates | None) -> bytes:
+    """In DER."""
+    try:
+        return _find_signers_key(signer, reader, now, fetch or _fetch_nothing)
+    except LookupError:
+        raise Refused("mismatch") from None
+    except (OSError, ValueError):
+        raise Refused("unavailable") from None
+
+
+def _find_signers_key(signer: Signer, reader: FieldReader, now: float, fetch: Certificates) -> bytes:
+    header = token.header if (token := reader.token()) else {}
+    if signer.key_set:
+        from webhook_inbox.senders.verify import jwt
+
+        key_id = str(header["kid"])
+        return jwt.key_in_set(fetch(f"{signer.key_set}#{key_id}"), key_id)
+    from webhook_inbox.senders.verify import chains  # Only such a source pays for importing cryptography.
+
+    if not signer.certificate:
+        return chains.key_of_chain(signer, _carried_chain(header["x5c"]), now, fetch)
+    url = reader.first(signer.certificate) or ""
+    if not is_under(url, signer.urls):
+        raise Refused("malformed")
+    return chains.key_of_file(signer, fetch(url), now, fetch)
+
+
+def _carried_chain(listed: Any) -> list[bytes]:
+    if not isinstance(listed, list) or not 0 < len(listed) <= _LONGEST_CHAIN:
+        raise Refused("malformed")
+    return [decode(str(text), "base64") or b"" for text in listed]
+
+
+def _fetch_nothing(url: str) -> bytes:
+    raise (OSError if url.startswith("http") else LookupError)(url)
 
 
 def signed_messages(reader: FieldReader) -> list[bytes]:
