@@ -12,8 +12,8 @@ class InboxError(Exception):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence offering the choice nearest to `word`, with a leading space, or nothing."""
-    import difflib  # Only a mistake pays for this import.
+    """Return ' Did you mean "x"?' for the choice nearest to `word`, or an empty string if none is near."""
+    import difflib  # Imported late, since it is needed only after a mistake.
 
     nearest = difflib.get_close_matches(word.lower(), list(choices), n=1)
     return f' Did you mean "{nearest[0]}"?' if nearest else ""

@@ -28,27 +28,31 @@ from webhook_inbox.senders.declare import catalogue
 from webhook_inbox.senders.verify.keys import check_key
 from webhook_inbox.units import DAY, Duration, iso, seconds
 
-# A wait raises no alarm, so one mistaken Retry-After must not park an event for years.
+# Retry-After is obeyed only up to this limit. Waiting raises no alarm, so a mistaken header could park an event unseen.
 _LONGEST_WAIT = DAY
-_HOPELESS = {410: "the endpoint is gone", 413: "the event is too large for it"}
-# AWS's limits, in bytes and characters.
+# A retry cannot succeed after these statuses.
+_PERMANENT = {410: "the endpoint is gone", 413: "the event is too large for it"}
+# AWS limits a message and an entry to these many bytes, and a detail type to this many characters.
 _SQS_LIMIT = 1024 * 1024
 _EVENTBRIDGE_LIMIT = 1_000_000
 _LONGEST_DETAIL_TYPE = 128
-# These are faults of the entry. Any other may pass, or be mended in a policy while the event retries.
+# These EventBridge errors blame the entry itself, so a retry cannot help. Any other error may be temporary, or be fixed
+# in a policy while the event retries.
 _BAD_ENTRY = ("InvalidArgument", "MalformedDetail")
-# JSON allows these two in a string and SQS does not. Escaped, they mean the same.
-_NOT_IN_XML = {0xFFFE: r"\ufffe", 0xFFFF: r"\uffff"}
+# SQS refuses these two characters, which JSON allows in a string, so they are sent as JSON escapes.
+_SQS_ESCAPES = {0xFFFE: r"\ufffe", 0xFFFF: r"\uffff"}
 
 
 def to_http(url: str, *, secret: str, timeout: Duration = 10) -> Handler:
     """POST each event, signed as Standard Webhooks with the `whsec_` key in the handlers' secret of that name."""
-    target, reply_timeout, sender = _checked(url), seconds(timeout), catalogue.entry("standard-webhooks").sender
+    target = _checked(url)
+    reply_timeout = seconds(timeout)
+    sender = catalogue.entry("standard-webhooks").sender
 
     def forward_to_http(event: Event[Any]) -> None:
         body = _envelope(event).encode()
         signed = compose(sender, _key(sender, secret), url=url, now=time.time(), id=event.idempotency_key, body=body)
-        _judge(http.post(signed, reply_timeout), target.netloc)
+        _raise_for_status(http.post(signed, reply_timeout), target.netloc)
 
     return forward_to_http
 
@@ -59,7 +63,8 @@ def to_sqs(queue_url: str, *, group: str | None = None) -> Handler:
     Events with the same value at the payload's path `group` share a message group. Without it, a FIFO queue has one
     group for each source.
     """
-    clients, is_fifo = functools.cache(Clients), queue_url.endswith(".fifo")
+    clients = functools.cache(Clients)
+    is_fifo = queue_url.endswith(".fifo")
     try:
         payload.check_path(group or "id")
     except ValueError as error:
@@ -69,9 +74,11 @@ def to_sqs(queue_url: str, *, group: str | None = None) -> Handler:
         message = {"QueueUrl": queue_url, "MessageBody": _envelope(event)}
         _check_size("SQS", _SQS_LIMIT, message["MessageBody"])
         if is_fifo:
-            message["MessageDeduplicationId"] = _run_id(event)
-        if is_fifo or group:
-            message["MessageGroupId"] = _group(event, group) if group else event.source
+            message["MessageDeduplicationId"] = _deduplication_id(event)
+        if group:
+            message["MessageGroupId"] = _group(event, group)
+        elif is_fifo:
+            message["MessageGroupId"] = event.source
         clients()("sqs").send_message(**message)
 
     return forward_to_sqs
@@ -96,7 +103,10 @@ def to_eventbridge(bus: str = "default") -> Handler:
         reply = client().put_events(Entries=[{**entry, "EventBusName": bus}])
         if reply["FailedEntryCount"]:
             code = reply["Entries"][0]["ErrorCode"]
-            raise (PermanentError if code in _BAD_ENTRY else ConnectionError)(f"EventBridge refused the event: {code}.")
+            problem = f"EventBridge refused the event: {code}."
+            if code in _BAD_ENTRY:
+                raise PermanentError(problem)
+            raise ConnectionError(problem)
 
     return forward_to_eventbridge
 
@@ -111,11 +121,12 @@ def _envelope(event: Event[Any]) -> str:
         "headers": dict(event.headers),
     }
     data, beside = _contents(event.body, event.content_type)
-    return f'{json.dumps(about | beside)[:-1]}, "data": {data}}}'.translate(_NOT_IN_XML)
+    # `data` is already JSON, and is spliced in as text so that its numbers stay as the sender wrote them.
+    return f'{json.dumps(about | beside)[:-1]}, "data": {data}}}'.translate(_SQS_ESCAPES)
 
 
 def _contents(body: bytes, content_type: str) -> tuple[str, dict[str, Any]]:
-    """The JSON of `data`, and the members that carry what it cannot hold."""
+    """Return the JSON of the envelope's `data`, and extra members for what JSON cannot hold, such as files."""
 
     def whole() -> dict[str, Any]:
         return {"content_type": content_type, "body_base64": base64.b64encode(body).decode()}
@@ -125,8 +136,11 @@ def _contents(body: bytes, content_type: str) -> tuple[str, dict[str, Any]]:
     except payload.Unreadable:
         return "null", whole()
     if is_xml(body, content_type):
-        return data, whole()  # A dict loses the order of XML's elements, and where text lies between them.
-    return data, {"files": list(map(as_json_value, files))} if files else {}
+        # The raw body is sent too, since JSON loses the order of XML's elements and the text between them.
+        return data, whole()
+    if files:
+        return data, {"files": list(map(as_json_value, files))}
+    return data, {}
 
 
 def _checked(url: str) -> SplitResult:
@@ -147,28 +161,28 @@ def _key(sender: Sender, name: str) -> Key:
     return key
 
 
-def _judge(reply: Reply, host: str) -> None:
-    """Errors name only the host, since the rest of a URL can hold a token."""
+def _raise_for_status(reply: Reply, host: str) -> None:
+    """Raise unless the reply is a success. Errors name only the host, since the rest of a URL can hold a token."""
     answer = f"{host} answered {reply.status}"
     if 200 <= reply.status < 300:
         return
     if 300 <= reply.status < 400:
         raise ConnectionError(f"{answer}, and a redirect is never followed. Give to_http the final URL.")
-    if reply.status in _HOPELESS:
-        raise PermanentError(f"{answer}: {_HOPELESS[reply.status]}.")
+    if reply.status in _PERMANENT:
+        raise PermanentError(f"{answer}: {_PERMANENT[reply.status]}.")
     wait = http.retry_after(reply.headers, time.time())
     if wait is not None and wait > 0:
         raise RetryLater(min(wait, _LONGEST_WAIT))
     raise ConnectionError(f"{answer}.")
 
 
-def _run_id(event: Event[Any]) -> str:
-    """The same for a retry, which SQS should drop, and new for a replay, which it must not."""
+def _deduplication_id(event: Event[Any]) -> str:
+    """Return an id that stays the same on a retry, which SQS should drop, and changes on a replay."""
     return f"{event.idempotency_key}:{event._replayed_at}" if event._replayed_at else event.idempotency_key
 
 
 def _group(event: Event[Any], path: str) -> str:
-    """A hash, since SQS allows only 128 characters of ASCII."""
+    """Return the message group for the value at `path`. It is hashed, since SQS allows only 128 ASCII characters."""
     value = payload.find_id(payload.parse(event.body, event.content_type), path)
     if not isinstance(value, str | int):
         raise PermanentError(f'The payload has no id at "{path}", which to_sqs names as its group.')

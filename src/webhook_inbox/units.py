@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 
 Clock = Callable[[], float]
 Duration = str | float | timedelta
@@ -14,7 +15,7 @@ DAY = 24 * HOUR
 _SECONDS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": MINUTE, "s": 1}
 _BYTES = {"b": 1, "kb": 1000, "kib": 1024, "mb": 1000**2, "mib": 1024**2}
 _NUMBER = r"([0-9]{1,12}(?:\.[0-9]{1,6})?) *"
-# Keeps every sum of a time and a duration inside what dates and index keys can hold.
+# A duration is at most a century, so that a time plus a duration always fits in a date and in an index key.
 _LONGEST = 100 * 365 * DAY
 
 
@@ -24,7 +25,8 @@ def seconds(value: Duration) -> float:
     if isinstance(value, timedelta):
         total = value.total_seconds()
     elif isinstance(value, str):
-        text, term = value.strip().lower(), _NUMBER + "([wdhms]) *"
+        text = value.strip().lower()
+        term = _NUMBER + "([wdhms]) *"
         if re.fullmatch(f"(?:{term})+", text):
             total = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(term, text))
     elif isinstance(value, int | float) and not isinstance(value, bool):
@@ -43,15 +45,16 @@ def size(value: str | int) -> int:
 
 
 def span(total: float) -> str:
-    """A duration in its largest unit and the one below: "3h 5m"."""
-    left, parts = max(0, round(total)), list[str]()
-    for unit in "dhms":
-        count, left = divmod(left, _SECONDS[unit])
-        if count or parts:
-            parts.append(f"{count}{unit}" if count else "")
-    return " ".join(parts[:2]).strip() or "0s"
+    """Write a duration in its largest unit and the one below, as in "3h 5m"."""
+    whole = max(0, round(total))
+    for unit, smaller in pairwise("dhms"):
+        count, left = divmod(whole, _SECONDS[unit])
+        if count:
+            rest = left // _SECONDS[smaller]
+            return f"{count}{unit} {rest}{smaller}" if rest else f"{count}{unit}"
+    return f"{whole}s"
 
 
 def iso(time: float) -> str:
-    """A Unix time as ISO 8601 in UTC, to the millisecond."""
+    """Write a Unix time as ISO 8601 in UTC, to the millisecond."""
     return datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,4 +1,4 @@
-"""Handlers' own secrets, such as an API key or a database password. They are apart from the signing keys."""
+"""Handlers' own secrets, such as an API key or a database password. They are stored apart from signing keys."""
 
 from collections.abc import Callable
 
@@ -7,27 +7,28 @@ from webhook_inbox.errors import ConfigError
 Lookup = Callable[[str], str | None]
 
 _lookup: Lookup | None = None
-_refresh: Callable[[], object] = tuple
+_refresh: Callable[[], object] | None = None
 
 
-def provide(lookup: Lookup | None, refresh: Callable[[], object] = tuple) -> None:
-    """Say where secrets come from, before the handlers are imported."""
+def provide(lookup: Lookup | None, refresh: Callable[[], object] | None = None) -> None:
+    """Set the function with which `secret` looks up a name. Call this before the handlers are imported."""
     global _lookup, _refresh
     _lookup, _refresh = lookup, refresh
 
 
 def refresh() -> None:
-    """Read them again, since the owner may just have set one."""
-    _refresh()
+    """Read the secrets again, since the owner may just have set one."""
+    if _refresh:
+        _refresh()
 
 
 def canonical(name: str) -> str:
-    """Letter case, and "-" against "_", make no difference, since an environment variable cannot show them."""
+    """Put a secret's name in lower case with "_" for "-", since an environment variable cannot tell those apart."""
     return name.lower().replace("-", "_")
 
 
 def variable(name: str) -> str:
-    """The environment variable that stands in for a secret in local mode."""
+    """Return the environment variable that stands in for a secret in local mode."""
     return "INBOX_HANDLER_SECRET_" + canonical(name).upper()
 
 

@@ -1,4 +1,4 @@
-"""What inbox.toml says, checked and resolved for one environment. `config_file` reads it."""
+"""What inbox.toml says, checked and resolved for one environment. `inbox_toml.read` builds these values."""
 
 import hashlib
 import ipaddress
@@ -14,11 +14,12 @@ from webhook_inbox.senders import Sender
 from webhook_inbox.units import DAY
 
 DEFAULT_ENVIRONMENT = "default"
-# The source of canaries and of catch-up's runs. Users' names start with a letter or a digit, so none can take it.
+# Canaries and catch-up's runs are stored under this source. A user's source cannot take the name, since its own must
+# start with a letter or a digit.
 CANARY = "_canary"
 THIS_MACHINE = ("127.0.0.1", "localhost", "::1")
 DAY_MINUTES = 24 * 60
-# Outlasts a weekend, so a key that broke on Friday can be fixed on Monday.
+# Three days outlast a weekend, so a key that broke on Friday can be fixed on Monday.
 DEFAULT_QUARANTINE = 3.0 * DAY
 
 
@@ -38,19 +39,21 @@ def is_private_url(url: SplitResult) -> bool:
 
 
 Opening = tuple[int, int, int]
-"""A weekday (Monday is 0), and minutes after its midnight to open and close. Closing may fall on the next day."""
+"""A weekday (Monday is 0), and the minutes after its midnight of opening and of closing, which may be the next day."""
 
 ALWAYS: tuple[Opening, ...] = tuple((day, 0, DAY_MINUTES) for day in range(7))
 
 
 class Hours(Struct, frozen=True):
+    """A source's opening hours. Only the time within them counts towards its silence."""
+
     timezone: str
     openings: tuple[Opening, ...] = ALWAYS
     days_off: tuple[str, ...] = ()
-    """"2027-03-29" for one day, "12-25" for each year's."""
+    """A day off is a date such as "2027-03-29", or a day of every year such as "12-25"."""
 
     def open_seconds(self, start: float, end: float) -> float:
-        """Real seconds of opening between two times: a night when the clocks change is longer or shorter."""
+        """Count the open seconds between two times. A night when the clocks change counts for its real length."""
         total, counted = 0.0, start
         for opens, closes in self._spans(start, end):
             closes = min(closes, end)
@@ -59,10 +62,11 @@ class Hours(Struct, frozen=True):
         return total
 
     def _spans(self, start: float, end: float) -> Iterator[tuple[float, float]]:
-        from zoneinfo import ZoneInfo  # The receiver loads this module but never counts.
+        from zoneinfo import ZoneInfo  # Imported late, since the receiver never counts open hours.
 
         zone = ZoneInfo(self.timezone)
-        day = datetime.fromtimestamp(start, zone).date() - timedelta(days=1)  # It may close after midnight.
+        # Start a day early, since the previous day's opening may run past midnight.
+        day = datetime.fromtimestamp(start, zone).date() - timedelta(days=1)
         while day <= datetime.fromtimestamp(end, zone).date():
             if not any(day.isoformat().endswith(off) for off in self.days_off):
                 for weekday, opens, closes in sorted(self.openings):
@@ -76,7 +80,7 @@ def _instant(day: date, minutes: int, zone: tzinfo) -> float:
 
 
 class CatchUp(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """With a listing of the user's own, only `types` and `every` are set."""
+    """How a source fetches the events that it missed. With a user's own function, only `types` and `every` are set."""
 
     every: float
     secret: str = ""
@@ -87,7 +91,7 @@ class CatchUp(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def is_on_this_machine(self) -> bool:
-        """Local mode runs no other, so that a developer's key cannot run production's events on a laptop."""
+        """Whether the API is a local stand-in. Local mode calls no other, to keep production's events off laptops."""
         return is_loopback(urlsplit(self.api_url).hostname)
 
 
@@ -95,7 +99,7 @@ class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     sender: Sender
     paths: tuple[str, ...]
-    """Where it is served under the base URL: its path, then its aliases."""
+    """The paths under the base URL at which the source is served: its own path, then its aliases."""
     retention: float
     max_body: int
     silence: float | None = None
@@ -106,14 +110,15 @@ class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):
     quarantine: float | None = None
     """For how many seconds a refused request is kept."""
     longest_quarantine: float | None = None
-    """For how many it is kept while an alert says that the source's deliveries may be getting lost."""
+    """For how many seconds a refused request is kept while an alert says that deliveries may be getting lost."""
     catch_up: CatchUp | None = None
 
     def url_for(self, path: str, subpath: str) -> str:
-        """`url`, which must be set, as its sender has it for a call to one of `paths`."""
+        """Return the URL that the sender called to reach `path` and `subpath`. The source's `url` must be set."""
         url = self.url or ""
         base, _, last = url.rpartition("/")
-        url = f"{base}/{path}" if last in self.paths else url
+        if last in self.paths:
+            url = f"{base}/{path}"
         return f"{url}/{subpath}" if subpath else url
 
 
@@ -130,12 +135,12 @@ class Config(Struct, frozen=True, kw_only=True):
         return self.sources[name]
 
     def digest(self) -> str:
-        """Differs when two configurations do, so that a deployed one can be compared with a local one."""
+        """Return a hash of the configuration, by which a deployed one is compared with the local one."""
         return hashlib.sha256(msgspec.json.encode(self, order="sorted")).hexdigest()[:16]
 
 
 def compile_environments(environments: dict[str, Config]) -> bytes:
-    """The form that bundles carry, so that no function parses TOML or the catalogue of senders."""
+    """Encode the configurations as JSON for the bundles, so that no function parses TOML or the built-in senders."""
     return msgspec.json.encode(environments)
 
 

@@ -26,7 +26,7 @@ from webhook_inbox.config import (
 )
 from webhook_inbox.senders import Sender
 from webhook_inbox.senders.declare import catalogue
-from webhook_inbox.senders.declare.templates import Field, Texts, parse_conditions, parse_text
+from webhook_inbox.senders.declare.templates import Field, Texts, compared_fields
 from webhook_inbox.senders.declare.toml_tables import TomlTable, convert, within
 from webhook_inbox.senders.engine import LARGEST_BODY
 
@@ -34,26 +34,26 @@ T = TypeVar("T")
 
 LONGEST_SILENCE = 45 * units.DAY
 DEFAULT_MAX_BODY = 4 * 1024**2
-# Ids are remembered for this long, so a request that was also retried successfully never runs twice.
-# The bucket's lifecycle rule deletes a request one day later.
+# A refused request is kept no longer than ids are remembered, so one that was also retried successfully never runs
+# twice. The bucket's lifecycle rule deletes a request one day later.
 LONGEST_QUARANTINE = 30.0 * units.DAY
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-_CLOCK = r"([01]?[0-9]|2[0-3]|24(?=:00)):([0-5][0-9])"
+_TIME_OF_DAY = r"([01]?[0-9]|2[0-3]|24(?=:00)):([0-5][0-9])"
 
 
 class _Document(Struct, forbid_unknown_fields=True):
     sources: dict[str, TomlTable] = {}
     senders: dict[str, TomlTable] = {}
-    handlers: TomlTable = {}  # For the build, which checks it. No function reads it.
+    handlers: TomlTable = {}  # Only the build reads and checks this table.
     retention: Any = "30d"
     max_body: Any = DEFAULT_MAX_BODY
-    # Each shard of an index takes 1,000 writes a second, and an event makes two. Each also costs readers a query.
+    # A shard of an index takes 1,000 writes a second, and an event makes two. Readers make one query for each shard.
     shards: Annotated[int, Meta(ge=1, le=64)] = 4
 
 
 class _SourceTable(Struct, forbid_unknown_fields=True):
-    """A field is `Any` where its reader explains a wrong type better than msgspec can."""
+    """A source as it is written. A field is `Any` where our own error for a wrong type is clearer than msgspec's."""
 
     path: str = ""
     retention: Any = None
@@ -73,11 +73,13 @@ class _SourceTable(Struct, forbid_unknown_fields=True):
 
 
 def read(table: TomlTable) -> dict[str, Config]:
-    """A configuration for the default environment, and one for each that the document names."""
+    """Return a configuration for the default environment, and one for each environment that the document names."""
     with within("inbox.toml"):
-        document, names = convert(table, _Document), [DEFAULT_ENVIRONMENT]
-        if not document.sources:  # Deployed, it would answer 404 to every sender, and some then switch the webhook off.
+        document = convert(table, _Document)
+        # A stack with no source would answer 404 to every sender, and some senders then switch the webhook off.
+        if not document.sources:
             raise ValueError('it has no source. Add one: [sources.payments], and below it sender = "stripe".')
+        names = [DEFAULT_ENVIRONMENT]
         for name, source in document.sources.items():
             with within(f'source "{name}"'):
                 names += convert({"env": source.get("env", {})}, _SourceTable).env
@@ -111,7 +113,7 @@ def _source(name: str, merged: TomlTable, own: dict[str, TomlTable]) -> Source:
     sender = catalogue.resolve(table.sender.strip(), overrides, own)
     field_path = partial(field_paths.read_path, sender)
     retention = _get(table, "retention", _duration)
-    quarantine_span = partial(_quarantine, sender=sender, retention=retention, filtered=bool(table.keep))
+    quarantine_span = partial(_quarantine, sender=sender, retention=retention, has_keep=bool(table.keep))
     kept_for = _get(table, "quarantine", quarantine_span)
     return Source(
         name=name,
@@ -151,7 +153,7 @@ def _refuse_collisions(sources: Iterable[Source]) -> None:
 
 
 def key_variable(source: str) -> str:
-    """The environment variable that gives a source's key to local mode and `inbox verify`."""
+    """Return the environment variable that gives a source's key to local mode and `inbox verify`."""
     return "INBOX_SECRET_" + source.upper().replace("-", "_")
 
 
@@ -161,7 +163,12 @@ def _get(table: Struct, key: str, reader: Callable[[Any], T]) -> T:
 
 
 def _each(table: Struct, key: str, reader: Callable[[Any], T]) -> tuple[T, ...]:
-    return _get(table, key, lambda value: tuple(map(reader, value if isinstance(value, list | tuple) else [value])))
+    """Read a key that may hold one value or a list of them."""
+    values = getattr(table, key)
+    if not isinstance(values, list | tuple):
+        values = [values]
+    with within(key):
+        return tuple(map(reader, values))
 
 
 def _duration(value: object) -> float:
@@ -202,7 +209,7 @@ def _url(url: str) -> str:
 
 def read_openings(text: str) -> list[Opening]:
     """Read "mon-fri 09:00-18:00" or "fri,sat 18:00-02:00"."""
-    found = re.fullmatch(rf"([a-z, -]+) {_CLOCK} *- *{_CLOCK}", text.strip().lower().replace("\u2013", "-"))
+    found = re.fullmatch(rf"([a-z, -]+) {_TIME_OF_DAY} *- *{_TIME_OF_DAY}", text.strip().lower().replace("\u2013", "-"))
     if not found:
         raise ValueError(f'{text!r} is not days and hours. Write them as "mon-fri 09:00-18:00".')
     opens, closes = int(found[2]) * 60 + int(found[3]), int(found[4]) * 60 + int(found[5])
@@ -228,7 +235,7 @@ def read_day_off(value: object) -> str:
     text = str(value).strip()
     try:
         if re.fullmatch("[0-9]{2}-[0-9]{2}", text):
-            return date.fromisoformat(f"2000-{text}").isoformat()[5:]  # A leap year, so 02-29 is a day.
+            return date.fromisoformat(f"2000-{text}").isoformat()[5:]  # 2000 was a leap year, so 02-29 passes.
         return date.fromisoformat(text).isoformat()
     except ValueError:
         raise ValueError(f'{text!r} is not a day. Write "2027-03-29", or "12-25" for every year.') from None
@@ -241,13 +248,17 @@ def read_timezone(name: str) -> str:
     raise ValueError(f'{name!r} is not a time zone. Write an IANA name, such as "Europe/Istanbul".')
 
 
-def _quarantine(value: object, sender: Sender, *, retention: float, filtered: bool) -> float | None:
-    """The seconds for which a refused request is kept. `filtered` says that the source has `keep`."""
-    danger = _danger(sender)
+def _quarantine(value: object, sender: Sender, *, retention: float, has_keep: bool) -> float | None:
+    """Return the seconds for which a refused request is kept, or None if it is not kept."""
+    danger = _why_requests_are_credentials(sender)
     if value is None:
-        is_off = danger or filtered or any(scheme.credentials for scheme in sender.schemes)
-        return None if is_off else min(DEFAULT_QUARANTINE, retention) or None
-    span = 0 if value is False else units.seconds(str(value))
+        # A kept request is whole, so by default nothing is kept for a source that removes fields before it stores.
+        if danger or has_keep or any(scheme.credentials for scheme in sender.schemes):
+            return None
+        return min(DEFAULT_QUARANTINE, retention) or None
+    if value is False:
+        return None
+    span = _duration(value)
     if span > LONGEST_QUARANTINE:
         raise ValueError('the limit is "30d", which is as long as duplicates are recognised.')
     if span and danger:
@@ -256,14 +267,14 @@ def _quarantine(value: object, sender: Sender, *, retention: float, filtered: bo
 
 
 def _longest_quarantine(value: object, span: float | None, retention: float) -> float | None:
-    """The seconds for which a request is kept while an alert stands. A span that the owner has set is a limit."""
+    """Return the seconds for which a request is kept while an alert stands. Only the default span is extended."""
     if span and value is None:
         return min(LONGEST_QUARANTINE, retention)
     return span
 
 
-def _danger(sender: Sender) -> str | None:
-    """Why a request from this sender is itself a credential."""
+def _why_requests_are_credentials(sender: Sender) -> str | None:
+    """Say why one request from this sender would let its reader forge others, or return None if it would not."""
     if any(map(_carries_key, sender.schemes)):
         return "this sender's requests carry a token or a password"
     if not all(map(_signs_body, sender.schemes)):
@@ -276,12 +287,11 @@ def _carries_key(scheme: Sender) -> bool:
 
 
 def _signs_body(scheme: Sender) -> bool:
-    """Directly, or through a hash of it that the signed part must hold."""
+    """Whether the signature covers the whole body, directly or through a hash that `requires` compares."""
     fields = (*scheme.covered, *_required(scheme))
     return any(field.kind in ("body", "form") and not field.name for field in fields)
 
 
 def _required(scheme: Sender) -> list[Field]:
-    """The values that `requires` compares a request with."""
-    operands = (condition.operand for condition in parse_conditions(scheme.requires) if condition.operator == "=")
-    return [piece for operand in operands for piece in parse_text(operand) if isinstance(piece, Field)]
+    """Return the values that `requires` compares a request with."""
+    return [value for _, value in compared_fields(scheme.requires)]

@@ -1,4 +1,4 @@
-"""What the secrets hold."""
+"""The JSON documents that a stack keeps in Secrets Manager: its signing keys, and its handlers' secrets."""
 
 from collections.abc import Iterable
 from typing import TypeVar
@@ -14,8 +14,10 @@ from webhook_inbox.senders.verify.algorithms import uses_public_key
 
 T = TypeVar("T")
 
-# The characters of a shared key of 32 bytes in hex, and of a 2,048-bit RSA public key in PEM.
-_USUAL_KEY, _USUAL_PUBLIC_KEY = 64, 460
+# A shared key of 32 bytes has this many characters in hex.
+_USUAL_KEY = 64
+# A 2,048-bit RSA public key has about this many characters in PEM.
+_USUAL_PUBLIC_KEY = 460
 
 
 class Keyring(Struct, frozen=True):
@@ -44,7 +46,7 @@ def encode(document: Struct) -> str:
 
 
 def likely_size(sources: Iterable[Source]) -> int:
-    """The bytes of a keyring in which each source has one key of the usual length."""
+    """Estimate the bytes of a keyring in which each source has one key of the usual length."""
     keys = {}
     for source in sources:
         secret = "0" * (_USUAL_PUBLIC_KEY if uses_public_key(source.sender) else _USUAL_KEY)

@@ -1,4 +1,4 @@
-"""One engine that verifies a delivery by its sender's declaration. This exports what the receiver needs."""
+"""Verifies a delivery by its sender's declaration. The names exported here are those that the receiver needs."""
 
 from webhook_inbox.senders.declare.declaration import Sender
 from webhook_inbox.senders.engine import receive

@@ -1,4 +1,4 @@
-"""From a delivery to its events and its reply."""
+"""Verifies a delivery, and turns it into events and a reply."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from webhook_inbox.senders.extract.replies import CHALLENGE, acknowledgement, an
 from webhook_inbox.senders.types import Certificates, Delivery, Key, Refused, Verified
 from webhook_inbox.senders.verify.verification import readers_of, signed_messages, verify
 
-# Lambda takes 6 MB, and the body reaches it as base64.
+# Lambda accepts requests of up to 6 MB, and base64 makes a body a third larger on its way there.
 LARGEST_BODY = 4_500_000
 
 
@@ -45,7 +45,7 @@ def receive(
 
 
 def _answer_offer(sender: Sender, delivery: Delivery) -> Verified | None:
-    """A request that brings the key is answered before the source has one."""
+    """Answer a handshake that hands over the signing key. No key is needed, since the source has none yet."""
     offers = [handshake for handshake in sender.handshakes if handshake.offers_key]
     if not offers:
         return None
@@ -53,6 +53,6 @@ def _answer_offer(sender: Sender, delivery: Delivery) -> Verified | None:
 
 
 def _may_be_a_challenge(sender: Sender, reader: FieldReader) -> bool:
-    """Whether anyone could have got this signature by asking for it in a handshake."""
+    """Whether a forger could have got this signature from us, by sending its message as a handshake's challenge."""
     signs_challenges = any(handshake.keyed_fields for scheme in sender.schemes for handshake in scheme.handshakes)
     return signs_challenges and any(map(CHALLENGE.fullmatch, signed_messages(reader)))

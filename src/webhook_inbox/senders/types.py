@@ -1,11 +1,11 @@
-"""What goes into the engine, and what comes out."""
+"""The values that `engine.receive` takes and returns."""
 
 from collections.abc import Callable
 from typing import Literal
 
 from msgspec import Struct, field
 
-# quarantine/reasons.py says what each means.
+# These are the reasons for refusing a delivery. quarantine/reasons.py explains each.
 Reason = Literal[
     "method",
     "no_key",
@@ -22,9 +22,11 @@ Reason = Literal[
     "nothing_kept",
 ]
 
-# Gives the certificate or key set at a URL. Raises LookupError if there is none, and OSError if it cannot say.
+# A function that fetches the certificate or key set at a URL. It raises LookupError if the host has no such file, and
+# OSError for any other failure.
 Certificates = Callable[[str], bytes]
-# Under this name, which is no web address, a stand-in gives the roots of its generated keys.
+# Local mode serves the root certificates of its generated keys under this name. The name is not a web address, so a
+# deployed stack can never fetch it.
 LOCAL_ROOTS = "local:roots"
 
 
@@ -36,14 +38,17 @@ class Delivery(Struct, frozen=True):
     body: bytes
     url: str = ""
     query: str = ""
-    compressed: bytes | None = None  # the bytes that arrived, where `body` was inflated from them
-    path: str = ""  # the end of `url` that follows the source's own segment
+    compressed: bytes | None = None
+    """The gzipped bytes that arrived, if `body` was inflated from them."""
+    path: str = ""
+    """The sub-path, which is the part of `url` after the source's own segment."""
 
     def __repr__(self) -> str:
         return f"Delivery({self.method}, {len(self.body)} bytes)"
 
 
-# How the id starts of a key that came in an unsigned request. In the id, the mark outlives a rewrite by any release.
+# A key that arrived in an unsigned handshake has an id with this prefix. The mark is in the id because an older release
+# would drop an unknown field when it rewrote the keyring.
 LEARNED = "learned-"
 
 
@@ -69,22 +74,28 @@ class Reply(Struct, frozen=True):
 class ExtractedEvent(Struct, frozen=True):
     """One verified event."""
 
-    id: str | None  # None: never a duplicate
+    id: str | None
+    """An event whose id is None is never treated as a duplicate."""
     type: str
     occurred_at: float | None
     body: bytes
     content_type: str
     headers: dict[str, str] = field(default_factory=dict)
-    unreadable: str | None = None  # why the body cannot be parsed
-    fingerprint: str | None = None  # hash of the signed bytes, where they cover a time but not the id
+    unreadable: str | None = None
+    """The reason why the body cannot be parsed, if it cannot."""
+    fingerprint: str | None = None
+    """A hash of the signed bytes, if they cover a time but not the id. It exposes a request resent under a new id."""
 
 
 class Verified(Struct, frozen=True):
     key_id: str
-    events: list[ExtractedEvent]  # none for a handshake
+    events: list[ExtractedEvent]
+    """A handshake has no events."""
     reply: Reply
-    visit: str | None = None  # a URL to fetch before the reply, which confirms a subscription
-    offered_key: str | None = None  # from a request that anyone could have sent
+    visit: str | None = None
+    """A URL that the receiver fetches before it replies, to confirm a subscription."""
+    offered_key: str | None = None
+    """A signing key that the handshake handed over. The request was unsigned, so anyone could have sent it."""
 
 
 class Refused(Exception):

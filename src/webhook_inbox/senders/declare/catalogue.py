@@ -23,7 +23,8 @@ IdEvidence = Literal["live server", "maker's documentation", "maker's code or sa
 
 KEYS = tuple(name for name in Sender.__struct_fields__ if name != "name")
 
-# A variant that says how it is signed or answered keeps its word. Any other override of a source reaches every variant.
+# A source's overrides apply to every variant of its sender. These keys are the exception: a variant that sets one keeps
+# its own value.
 _SIGNING_KEYS = ("algorithm", "signature", "separator", "prefix", "encoding", "message", "key_form")
 _REPLY_KEYS = ("status", "reply", "reply_type")
 _LISTS = ("methods", "parts", "volatile", "headers", "credentials", "joins", "subpaths")
@@ -34,21 +35,33 @@ _ALGORITHM_DEFAULTS: dict[str, TomlTable] = {
 
 
 class About(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What the manual and the commands say about a built-in sender. Verification reads none of it."""
+
     title: str
-    secret: str  # where to find it
-    steps: tuple[str, ...]  # in the sender's dashboard; "the URL" is the source's
+    secret: str
+    """Where the owner finds the signing secret."""
+    steps: tuple[str, ...]
+    """The steps of setting up in the sender's dashboard, in which "the URL" means the source's URL."""
     evidence: tuple[Evidence, ...]
-    basis: str  # what the evidence for the signature is
-    id_confirmed: bool  # whether a source shows that the identity tells events apart
+    basis: str
+    """The documents or the code that show how the sender signs."""
+    id_confirmed: bool
+    """Whether there is evidence that the declared id tells events apart."""
     id_evidence: IdEvidence
-    id_basis: str  # what that source says
-    id_prefix: str = ""  # what starts a body's `id`, by which an export's event is told from a table's row
-    retries: str  # what the sender does when a delivery fails
-    uncovered: str = ""  # what the signature leaves open to change
+    id_basis: str
+    """What the evidence for the id says."""
+    id_prefix: str = ""
+    """The prefix of the `id` in an event's body. An import uses it to tell an exported event from a table's row."""
+    retries: str
+    """What the sender does when a delivery fails."""
+    uncovered: str = ""
+    """The parts of a request that can be changed without breaking the signature."""
     note: str = ""
     sample_type: str = "sample.created"
-    sample: str = "{}"  # JSON, in which $id, $iso, $seconds and $milliseconds are filled in
-    sample_format: str = ""  # the media type in which the sample is sent, if that is XML or a multipart form
+    sample: str = "{}"
+    """A sample body in JSON, in which $id, $iso, $seconds and $milliseconds are filled in."""
+    sample_format: str = ""
+    """The media type in which the sample is sent, if that is XML or a multipart form."""
 
 
 class Entry(About, frozen=True, kw_only=True):
@@ -62,7 +75,7 @@ class Entry(About, frozen=True, kw_only=True):
             return "Basic authentication" if sender.algorithm == "basic" else "A static token"
         if sender.uses_jwt:
             return f"A signed token ({sender.algorithm.removeprefix('jwt-').upper()})"
-        # A table's cell is one line.
+        # The text goes in a cell of a Markdown table, which cannot hold a line break.
         message = each(sender.message)[0].replace("\n", "\\n")
         return f"{sender.algorithm.upper().replace('ED2', 'Ed2')} of `{message}`"
 
@@ -76,7 +89,8 @@ class Entry(About, frozen=True, kw_only=True):
         usual = ", else ".join(f"`{text}`" for text in each(self.sender.id) if parse_templates(text))
         hashed = f"The {'item' if self.sender.batch else 'body'}'s SHA-256{ignored}"
         if not self.sender.unique_body:
-            usual += ", else `{timestamp}:{body|sha256}`" if self.sender.timestamp else ", else `random`"
+            fallback = "{timestamp}:{body|sha256}" if self.sender.timestamp else "random"
+            usual += f", else `{fallback}`"
         if self.sender.reused_id == "add-time":
             usual += ", with the event's time"
         return "; but ".join([usual or hashed, *exceptions])
@@ -104,10 +118,10 @@ def _tables() -> dict[str, TomlTable]:
 
 
 def resolve(name: str, overrides: TomlTable, own: Mapping[str, TomlTable]) -> Sender:
-    """The sender `name`, from the project's `own` or the built-in ones, with one source's overrides."""
+    """Build the sender `name`, from the project's `own` senders or the built-in ones, with a source's overrides."""
     if name not in own:
         name = re.sub(r"[\s_]+", "-", name.strip().lower())
-    overrides = _doubting_id(overrides)
+    overrides = _with_id_defaults(overrides)
     table = _declared(name, own) | overrides
     variants = table.pop("variants", [])
     if not isinstance(variants, list) or not all(isinstance(variant, dict) for variant in variants):
@@ -115,7 +129,7 @@ def resolve(name: str, overrides: TomlTable, own: Mapping[str, TomlTable]) -> Se
     if "when" in table:
         raise ConfigError(f'"when": only a variant has a condition. Put it under [[senders.{name}.variants]].')
     shared = {key: value for key, value in overrides.items() if key not in (*_SIGNING_KEYS, *_REPLY_KEYS)}
-    if "variants" in overrides:  # They are the source's own, and so outrank the rest of it.
+    if "variants" in overrides:  # Variants that the source declares itself win over its other overrides.
         shared = {}
     schemes = tuple(_build(name, table | variant | shared) for variant in variants)
     sender = msgspec.structs.replace(_build(name, table), variants=schemes)
@@ -125,28 +139,38 @@ def resolve(name: str, overrides: TomlTable, own: Mapping[str, TomlTable]) -> Se
         raise ConfigError(
             '"reused_id": the type or the time is not signed, so a captured request could run again. Remove it.'
         )
-    # An unsigned type is not compared, or a captured request could run again under each new one.
+    # The type is unsigned, so only the id may tell events apart. Otherwise, whoever captured a request could change its
+    # type and have it run again.
     return msgspec.structs.replace(sender, unique_id=True)
 
 
 def _declared(name: str, own: Mapping[str, TomlTable]) -> TomlTable:
-    """The table of a sender, on top of that of the one it is `like`."""
+    """Return a sender's table, merged over the table of the sender that its `like` names."""
     if name not in own and name not in _tables():
         hint = suggest(name, [*own, *_tables()])
         raise ConfigError(f'unknown sender "{name}".{hint} `inbox senders` lists them all.')
-    declared = _doubting_id(own[name]) if name in own else _BUILTIN_DEFAULTS | _tables()[name]
+    declared = _with_id_defaults(own[name]) if name in own else _BUILTIN_DEFAULTS | _tables()[name]
     table = {key: value for key, value in declared.items() if key not in ("about", "like")}
     if "like" not in declared:
         return table
-    others = {other: own[other] for other in own if other != name} if name in own else {}
-    return _declared(str(declared["like"]), others) | table
+    like = str(declared["like"])
+    if name not in own:  # A built-in sender is only ever like another built-in one.
+        return _declared(like, {}) | table
+    others = {other: own[other] for other in own if other != name}
+    return _declared(like, others) | table
 
 
-def _doubting_id(table: TomlTable) -> TomlTable:
-    """An id that a user declares may really be an order's. One who asks for the body's hash vouches for it."""
+def _with_id_defaults(table: TomlTable) -> TomlTable:
+    """Add the defaults that follow from how a user identifies events.
+
+    A declared id may turn out to be an order's rather than an event's, so a different event with a known id is refused.
+    A user who asks for the body's hash, with `id = []` or `volatile`, is saying that bodies are unique.
+    """
     if table.get("id") == [] or table.get("volatile"):
         table = {"unique_body": True} | table
-    return {"unique_id": False, "reused_id": "refuse"} | table if "id" in table else table
+    if "id" in table:
+        table = {"unique_id": False, "reused_id": "refuse"} | table
+    return table
 
 
 def _build(name: str, table: TomlTable) -> Sender:
@@ -160,14 +184,18 @@ def _build(name: str, table: TomlTable) -> Sender:
 
 
 def _read(key: str, value: Any) -> Any:
-    """A value as people write it, in the form that its field has."""
+    """Convert a value from the way that people write it in TOML to the type of its field in `Sender`."""
+    if key == "window" and value is False:
+        return None
     if key in ("window", "deadline"):
         with within(f'"{key}"'):
-            return None if key == "window" and value is False else units.seconds(value)
+            return units.seconds(value)
     if key == "inner":
         if not isinstance(value, dict) or not all(isinstance(encoding, str) for encoding in value.values()):
             raise ConfigError('"inner": write a table with each path in quotes: inner = { "message.data" = "json" }.')
         return list(value.items())
     if key in ("algorithm", "encoding", "key_form", "timestamp_format") and isinstance(value, str):
         return value.lower()
-    return [value] if key in _LISTS and isinstance(value, str) else value
+    if key in _LISTS and isinstance(value, str):
+        return [value]
+    return value

@@ -6,7 +6,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from webhook_inbox.senders.declare.templates import Field, Texts, compared_fields, each, fields_of, parse_text
+from webhook_inbox.senders.declare.templates import (
+    Field,
+    Texts,
+    compared_fields,
+    each,
+    fields_in_text,
+    fields_of,
+)
 
 Algorithm = Literal[
     "hmac-sha1",
@@ -30,12 +37,13 @@ KeyForm = Literal["text", "hex", "base64", "whsec", "whpk", "pem", "sha1"]
 TimeFormat = Literal["seconds", "milliseconds", "iso"]
 ReusedId = Literal["refuse", "add-type", "add-time"]
 
-# A sender signs once for each live key, and none keeps this many. Each try can cost a public-key operation.
+# At most this many signatures in a header are tried, since each can cost a public-key operation. A sender signs once
+# for each of its live keys, and none has this many.
 MAX_ELEMENTS = 16
 
 
 class Handshake(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """A request that tests the endpoint and is no event."""
+    """A request with which a sender tests the endpoint. The receiver answers it, and stores no event."""
 
     when: Texts
     method: Literal["GET", "HEAD", "OPTIONS", "POST"] = "POST"
@@ -43,47 +51,66 @@ class Handshake(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_un
     status: int = 200
     reply: str = ""
     reply_type: str = "text/plain"
-    reply_header: str = ""  # carries the reply in place of the body
-    visit: str = ""  # where it names a URL that confirms the subscription
-    offers_key: str = ""  # where it holds the key with which events will be signed
+    reply_header: str = ""
+    """The header that carries the reply, if the body does not."""
+    visit: str = ""
+    """The field that holds a URL to fetch, which confirms the subscription."""
+    offers_key: str = ""
+    """The field that holds the key with which the sender will sign its events."""
 
     @property
     def keyed_fields(self) -> list[Field]:
-        """What it signs for anyone who asks."""
-        pieces = () if self.signed else parse_text(self.reply)
-        return [piece for piece in pieces if isinstance(piece, Field) and "hmac" in piece.filters]
+        """The fields that the reply signs with our key, although the caller has proved nothing."""
+        if self.signed:
+            return []
+        return [field for field in fields_in_text(self.reply) if "hmac" in field.filters]
 
 
 class Signer(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Where to find the key with which a sender signs for all of its customers. By default, in a token's x5c."""
+    """Where to find the public key of a sender that signs with one key for all of its customers.
 
-    key_set: str = ""  # the URL of a JSON Web Key Set
-    certificate: str = ""  # where the request names the URL of one
-    urls: tuple[str, ...] = ()  # how that URL may start
-    issuers: tuple[str, ...] = ()  # how the URL of its issuer's certificate may start
-    root: str = ""  # the SHA-256 of the only root; by default, any that the system trusts
-    names: tuple[str, ...] = ()  # the certificate's common name is one of these, where * is any text
-    extensions: tuple[str, ...] = ()  # an OID that each certificate must have, from the leaf up
+    With neither `key_set` nor `certificate`, the certificate chain is read from the x5c header of the request's JWT.
+    """
+
+    key_set: str = ""
+    """The URL of a JSON Web Key Set."""
+    certificate: str = ""
+    """The field of the request that holds the URL of the signing certificate."""
+    urls: tuple[str, ...] = ()
+    """The URL of the signing certificate must start with one of these prefixes."""
+    issuers: tuple[str, ...] = ()
+    """The URL of the issuer's certificate must start with one of these prefixes."""
+    root: str = ""
+    """The SHA-256 of the only root certificate to trust. If it is empty, the system's roots are trusted."""
+    names: tuple[str, ...] = ()
+    """The certificate's common name must match one of these patterns, in which * stands for any text."""
+    extensions: tuple[str, ...] = ()
+    """The OID of an extension that each certificate must have, in order from the leaf up."""
 
 
 class Sender(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     name: str
     methods: tuple[Literal["GET", "POST", "PUT", "PATCH", "DELETE"], ...] = ("POST",)
-    content_type: str = ""  # outranks the header, which no signature covers
-    subpaths: tuple[str, ...] = ()  # what the sender may add to the source's URL
+    content_type: str = ""
+    """The body is read as this type whatever the Content-Type header says, since no signature covers that header."""
+    subpaths: tuple[str, ...] = ()
+    """The paths that the sender may add to the source's URL, such as packages/*/deliver."""
 
     algorithm: Algorithm = "hmac-sha256"
     signature: Texts = ()
     separator: str = ""
     prefix: str = ""
     encoding: Encoding = "hex"
-    message: Texts = "{body}"  # of several, any may be what was signed
-    single_use: bool = False  # The message may cover nothing of the body, so a signature is good for one event.
+    message: Texts = "{body}"
+    """The template of what is signed. If there are several, a signature over any of them passes."""
+    single_use: bool = False
+    """Whether the message may leave out the body. Each signature is then accepted for only one event."""
     requires: Texts = ()
     any_port: bool = False
     key_form: KeyForm | tuple[KeyForm, ...] = "text"
     parts: tuple[str, ...] = ()
-    signer: Signer | None = None  # The source's key then names its account.
+    signer: Signer | None = None
+    """With a signer, the source's key is not a secret, but the name of the owner's account at the sender."""
 
     timestamp: Texts = ()
     timestamp_format: TimeFormat = "seconds"
@@ -91,31 +118,41 @@ class Sender(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     window: float | None = 300.0
 
     id: Texts = ()
-    unique_id: bool = False  # A known id is a duplicate, whatever its type.
-    reused_id: ReusedId = "refuse"  # Otherwise, this says what becomes of another event that has a known id.
-    unique_body: bool = False  # known to hold an id or a time, so that equal bodies are one event
-    volatile: tuple[str, ...] = ()  # fields that change between retries, left out of the body's hash
+    unique_id: bool = False
+    """Whether an event with a known id is always a duplicate, even if its type differs."""
+    reused_id: ReusedId = "refuse"
+    """What happens to a different event that has a known id, unless `unique_id` is set."""
+    unique_body: bool = False
+    """Whether each body is known to hold an id or a time, so that two equal bodies are one event."""
+    volatile: tuple[str, ...] = ()
+    """The paths of fields that change between retries, and so are left out of the body's hash."""
     deduplicate: bool = True
     type: Texts = ()
     occurred_at: Texts = ()
     headers: tuple[str, ...] = ()
-    credentials: tuple[str, ...] = ()  # fields blanked before the body is stored
-    inner: tuple[tuple[str, str], ...] = ()  # the path and the encoding of each field that holds a document
+    credentials: tuple[str, ...] = ()
+    """The paths of fields that are blanked before the body is stored."""
+    inner: tuple[tuple[str, str], ...] = ()
+    """The path and the encoding of each field that holds another document."""
     batch: Texts = ()
-    envelope: bool = False  # each item of a batch keeps what surrounds it
-    joins: tuple[str, ...] = ()  # "contacts.wa_id = from": of that list in the envelope, an item keeps its own entry
+    envelope: bool = False
+    """Whether each item of a batch is stored with the rest of the body around it."""
+    joins: tuple[str, ...] = ()
+    """With "contacts.wa_id = from", an item keeps only the entry of `contacts` whose wa_id equals its own `from`."""
 
     status: int = 200
     reply: str = ""
     reply_type: str = "text/plain"
     outage_status: int = 503
     refusal_status: int = 401
-    # The most common limit among the senders that state one.
+    # The sender waits this many seconds for a reply. Ten is the most common limit among the senders that state one.
     deadline: float = 10.0
-    probes: bool = False  # sends bad signatures on purpose
+    probes: bool = False
+    """Whether the sender sends bad signatures on purpose, to check that they are refused."""
     handshakes: tuple[Handshake, ...] = ()
 
-    # Other schemes of the same sender. The first whose `when` holds and whose form the key has replaces this.
+    # A variant is another signing scheme of the same sender. A delivery is checked by the first variant whose `when`
+    # holds and whose `key_form` fits the key, or else by this declaration.
     variants: tuple["Sender", ...] = ()
     when: Texts = ()
 
@@ -124,8 +161,10 @@ class Sender(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
         return (*self.variants, self)
 
     def elements(self, header: str) -> list[str]:
-        """The first few elements of a header that holds several. Spaces around them do not matter."""
-        pieces = header.split(self.separator.strip() or " ", MAX_ELEMENTS) if self.separator else [header]
+        """Split a header at `separator` into at most MAX_ELEMENTS elements, without the spaces around them."""
+        if not self.separator:
+            return [header.strip()]
+        pieces = header.split(self.separator.strip() or " ", MAX_ELEMENTS)
         return [piece.strip() for piece in pieces[:MAX_ELEMENTS]]
 
     def route_of(self, path: str) -> str | None:
@@ -144,12 +183,12 @@ class Sender(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
 
     @property
     def all_parts(self) -> tuple[str, ...]:
-        """The parts that a key must have, and those that only a variant needs."""
+        """The names of the parts that a key may have, including those that only a variant needs."""
         return tuple(dict.fromkeys(name for scheme in (self, *self.variants) for name in scheme.parts))
 
     @property
     def id_with_type(self) -> str:
-        """The `id` to declare where events of several types share one."""
+        """A template that joins the id and the type, which is suggested when events of several types share an id."""
         first = (next(iter(each(texts)), "body|sha256") for texts in (self.id, self.type))
         return ":".join(text if "{" in text else f"{{{text}}}" for text in first)
 
@@ -170,7 +209,8 @@ class Sender(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     def covered(self) -> tuple[Field, ...]:
         """The values that cannot change without breaking the signature."""
         if self.uses_jwt:
-            return _covered_by_claims(self.requires) + (Field("body"),) * self.body_is_jwt
+            covered = _covered_by_claims(self.requires)
+            return (*covered, Field("body")) if self.body_is_jwt else covered
         return _covered_by_message(self.message, self.requires)
 
     @property
@@ -191,18 +231,21 @@ def _route_name(pattern: str) -> str:
 
 @cache
 def _covered_by_claims(requires: Texts) -> tuple[Field, ...]:
-    return tuple(_whole(value) for field, value in compared_fields(requires) if field.kind == "claim")
+    return tuple(_unhashed(value) for field, value in compared_fields(requires) if field.kind == "claim")
 
 
 @cache
 def _covered_by_message(message: Texts, requires: Texts) -> tuple[Field, ...]:
     signed = fields_of(message)
     lines = [Field("body", name) for field in signed if field.kind == "lines" for name in field.name.split()]
-    in_url = [_whole(value) for field, value in compared_fields(requires) if field.kind == "query"]
-    forms = [Field("form") for field in signed if field.kind == "payload"]  # That field is the whole of its form.
-    return (*signed, *lines, *forms, *(in_url if Field("url") in signed else ()))
+    # `payload` is the only field of its form, so a signature over it covers the whole form.
+    forms = [Field("form") for field in signed if field.kind == "payload"]
+    covered = [*signed, *lines, *forms]
+    if Field("url") in signed:  # A signed URL covers whatever its query parameters are required to equal.
+        covered += [_unhashed(value) for field, value in compared_fields(requires) if field.kind == "query"]
+    return tuple(covered)
 
 
-def _whole(field: Field) -> Field:
-    """What covers a value's hash covers the value."""
+def _unhashed(field: Field) -> Field:
+    """Remove a field's sha256 filter, since a signature that covers a value's hash also covers the value."""
     return Field(field.kind, field.name) if field.filters == ("sha256",) else field

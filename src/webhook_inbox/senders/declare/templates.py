@@ -3,7 +3,7 @@
 A field names a value: `header:X-Id`, `header:Stripe-Signature[t]`, `body:data.id`, `body|sha256`.
 A template is one bare field, or text with fields in braces: `{timestamp}.{body}`.
 A condition is `FIELD`, `no FIELD`, `FIELD = TEXT` or `FIELD ~ PATTERN`.
-A template may end in `if CONDITION and CONDITION`, and where those hold it outranks the plain ones.
+A template may end in `if CONDITION and CONDITION`. When those hold, it is used before templates that have no condition.
 """
 
 import re
@@ -11,9 +11,10 @@ from functools import cache
 
 from msgspec import Struct
 
-# One template or condition, or several.
+# A declaration may give one template or condition, or a list of them.
 Texts = str | tuple[str, ...]
 
+# A named kind is followed by a colon and a name, as in `body:id`. A plain kind stands alone, as in `body`.
 NAMED_KINDS = ("header", "body", "query", "part", "claim", "lines")
 PLAIN_KINDS = ("body", "form", "message", "method", "path", "payload", "random", "route", "secret", "timestamp", "url")
 
@@ -24,19 +25,22 @@ _CONDITION_STARTS = r"(?=(?:no )?(?:header|body|query):)"
 class Field(Struct, frozen=True):
     kind: str
     name: str = ""
-    element: str = ""  # of a header such as `t=1,v1=2`, by its name or its position
+    element: str = ""
+    """The name or the position of one element of a header such as `t=1,v1=2`."""
     filters: tuple[str, ...] = ()
-    optional: bool = False  # if absent, it is empty rather than a reason to try the next template
+    optional: bool = False
+    """Whether an absent value counts as empty. Otherwise, the next template is tried."""
 
     @property
     def names(self) -> list[str]:
-        """A header or a claim may go by several: `header:webhook-id or svix-id`."""
+        """The alternative names of a header or a claim, as in `header:webhook-id or svix-id`."""
         return self.name.split(" or ")
 
 
 class Condition(Struct, frozen=True):
     field: Field
-    operator: str  # "", "no", "=" or "~"
+    operator: str
+    """The operator is "" (present), "no" (absent), "=" (equal) or "~" (matching a pattern)."""
     operand: str = ""
 
 
@@ -51,7 +55,7 @@ def each(texts: Texts) -> tuple[str, ...]:
 @cache
 def parse_field(text: str) -> Field:
     match = re.fullmatch(_FIELD, text.strip())
-    if not match or match[1] not in (NAMED_KINDS if match[2] else PLAIN_KINDS):
+    if not match or not _is_known(kind=match[1], name=match[2]):
         name = text if re.fullmatch(r"[\w.-]+", text) else "NAME"
         raise ValueError(f'"{text}" names no value. Write "header:{name}", "body:{name}" or "query:{name}".')
     kind, name, element, filters, optional = match.groups("")
@@ -59,30 +63,45 @@ def parse_field(text: str) -> Field:
     return Field(kind, name, element, tuple(filters.split("|")[1:]), bool(optional))
 
 
+def _is_known(kind: str, name: str | None) -> bool:
+    if name:
+        return kind in NAMED_KINDS
+    return kind in PLAIN_KINDS
+
+
 @cache
 def parse_text(text: str) -> Template:
-    """Text with fields in braces. Other braces, as in JSON, are plain text."""
+    """Parse text that has fields in braces. Other braces, as in JSON, are plain text."""
     pieces = re.split(r"\{([a-z][^{}]*)\}", text)
     return tuple(parse_field(piece) if index % 2 else piece for index, piece in enumerate(pieces) if piece)
 
 
+def fields_in_text(text: str) -> list[Field]:
+    return [piece for piece in parse_text(text) if isinstance(piece, Field)]
+
+
 @cache
 def parse_templates(texts: Texts) -> tuple[Template, ...]:
-    """Those that have no condition."""
+    """Parse templates, and return only those that have no condition."""
     return tuple(template for conditions, template in parse_guarded(texts) if not conditions)
 
 
 @cache
 def parse_guarded(texts: Texts) -> tuple[Guarded, ...]:
-    """Each template with its conditions, in the order in which they are tried."""
+    """Parse templates with their conditions. Those that have conditions come first, since they are tried first."""
     return tuple(sorted(map(_parse_guarded, each(texts)), key=lambda guarded: not guarded[0]))
 
 
 def _parse_guarded(whole: str) -> Guarded:
     text, *guard = re.split(f" if {_CONDITION_STARTS}", whole, maxsplit=1)
-    conditions = parse_conditions(tuple(re.split(f" and {_CONDITION_STARTS}", guard[0]))) if guard else ()
+    conditions: tuple[Condition, ...] = ()
+    if guard:
+        conditions = parse_conditions(tuple(re.split(f" and {_CONDITION_STARTS}", guard[0])))
+    # A template that has a condition may be a literal word, as `ping` is in `ping if no body:event`.
     is_word = conditions and re.fullmatch(r"[\w.-]+", text) and text not in PLAIN_KINDS
-    return conditions, parse_text(text) if "{" in text or is_word else (parse_field(text),)
+    if "{" in text or is_word:
+        return conditions, parse_text(text)
+    return conditions, (parse_field(text),)
 
 
 @cache
@@ -91,17 +110,16 @@ def fields_of(texts: Texts) -> tuple[Field, ...]:
 
 
 def fields_read_by(texts: Texts) -> list[Field]:
-    """The fields of these templates, and those of their conditions."""
+    """Return the fields of these templates, and the fields that their conditions test."""
     guards = (condition for conditions, _ in parse_guarded(texts) for condition in conditions)
     return [*fields_of(texts), *(condition.field for condition in guards)]
 
 
 @cache
 def compared_fields(texts: Texts) -> tuple[tuple[Field, Field], ...]:
-    """For each condition `FIELD = TEXT`, its field beside each field of its text."""
+    """Pair the left side of each condition `FIELD = TEXT` with each field in its right side."""
     equalities = (condition for condition in parse_conditions(texts) if condition.operator == "=")
-    pairs = ((condition.field, piece) for condition in equalities for piece in parse_text(condition.operand))
-    return tuple((field, piece) for field, piece in pairs if isinstance(piece, Field))
+    return tuple((condition.field, value) for condition in equalities for value in fields_in_text(condition.operand))
 
 
 @cache
@@ -115,5 +133,5 @@ def _parse_condition(text: str) -> Condition:
     field, *comparison = re.split(r" ([=~]) ", text, maxsplit=1)
     condition = Condition(parse_field(field), *(comparison or [""]))
     if condition.operator == "~":
-        re.compile(condition.operand.encode())  # A mistake in it shows when the declaration is read.
+        re.compile(condition.operand.encode())  # A bad pattern fails now, and not on the first delivery.
     return condition

@@ -16,14 +16,16 @@ _FIXES = {"object": " Write a table with its name in the heading, as in [sources
 
 
 def convert(table: TomlTable, kind: type[S], known: Sequence[str] = ()) -> S:
-    """`known` is the keys to offer for an unknown one, where those are not the Struct's fields."""
+    """Convert a table to `kind`. For an unknown key, the error suggests from `known`, or else the Struct's fields."""
     try:
         return msgspec.convert(table, kind)
     except msgspec.ValidationError as error:
         problem, _, path = str(error).replace("`", "").partition(" - at $.")
-    key, kinds = re.split(r"\W", path)[0], get_type_hints(kind)
+    key = re.split(r"\W", path)[0]
+    kinds = get_type_hints(kind)
     if key not in kinds:
-        key, known = problem.partition("unknown field ")[2], known or list(kinds)
+        key = problem.partition("unknown field ")[2]
+        known = known or list(kinds)
         raise ConfigError(f'unknown key "{key}".' + (suggest(key, known) or f" The keys here are: {', '.join(known)}."))
     if choices := ", ".join(f'"{choice}"' for choice in dict.fromkeys(_choices(kinds[key]))):
         problem = f"{table[key]!r} is not one of {choices}"
@@ -33,6 +35,7 @@ def convert(table: TomlTable, kind: type[S], known: Sequence[str] = ()) -> S:
 
 @contextmanager
 def within(place: str) -> Iterator[None]:
+    """Turn a mistake inside the block into a ConfigError whose message starts with `place`."""
     try:
         yield
     except (ValueError, ConfigError) as error:
@@ -40,4 +43,7 @@ def within(place: str) -> Iterator[None]:
 
 
 def _choices(kind: Any) -> list[str]:
-    return [kind] if isinstance(kind, str) else [choice for part in get_args(kind) for choice in _choices(part)]
+    """Return the strings that a Literal type allows, however deeply it is nested."""
+    if isinstance(kind, str):
+        return [kind]
+    return [choice for part in get_args(kind) for choice in _choices(part)]

@@ -1,4 +1,4 @@
-"""Refuse a declaration that could not work, or that would weaken verification or leak a key."""
+"""Refuses a declaration that could not work, would let a forged request pass, or would leak a key."""
 
 import re
 from collections.abc import Iterator
@@ -10,13 +10,14 @@ from webhook_inbox.payload import ENCODINGS, check_path
 from webhook_inbox.senders.declare.declaration import Sender
 from webhook_inbox.senders.declare.templates import (
     Field,
+    Texts,
     compared_fields,
     each,
+    fields_in_text,
     fields_of,
     fields_read_by,
     parse_conditions,
     parse_templates,
-    parse_text,
 )
 from webhook_inbox.senders.extract.batches import JOIN
 from webhook_inbox.senders.extract.fields import FILTERS, KEYED_FILTERS
@@ -29,33 +30,25 @@ _CREDENTIAL_HEADERS = ("authorization", "cookie", "proxy-authorization", "x-api-
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`~-]+", re.ASCII)
 _SUBPATH = re.compile(r"(\*|[\w.-]+)(/(\*|[\w.-]+))*")
 
-# Each is the key at fault and what to do about it.
+# A check yields each problem as the declaration's key that is at fault, and what to do about it.
 _Problems = Iterator[tuple[str, str]]
 
 
 def validate(sender: Sender) -> None:
-    for check in (
-        _syntax,
-        _signature,
-        _coverage,
-        _claims,
-        _keys,
-        _signer,
-        _labels,
-        _inner,
-        _batch,
-        _replies,
-        _handshakes,
-    ):
+    """Raise ConfigError for the first problem found. The syntax is checked first, since the other checks rely on it."""
+    security = (_coverage, _claims, _keys, _signer)
+    for check in (_syntax, _signature, *security, _labels, _inner, _batch, _replies, _handshakes):
         for key, problem in check(sender):
             raise ConfigError(f'"{key}": {problem}')
 
 
 def signs_what_is_compared(sender: Sender) -> bool:
-    """Whether a captured request would be refused with another type, or with another time if that is compared."""
+    """Whether the signature covers what tells apart events with one id: the type, and with add-time the time."""
     if sender.uses_token:  # Whoever has captured a request has the token, and can send any event.
         return True
-    labels = [sender.type, sender.occurred_at] if sender.reused_id == "add-time" else [sender.type]
+    labels = [sender.type]
+    if sender.reused_id == "add-time":
+        labels.append(sender.occurred_at)
     return all(_is_covered(sender, field) for label in labels for field in fields_read_by(label))
 
 
@@ -66,28 +59,42 @@ def _syntax(sender: Sender) -> _Problems:
                 _check_field(sender, field)
         except (ValueError, re.error) as error:
             yield key, str(error)
-    for key in ("batch", "credentials", "volatile", "inner"):
+    for key, paths in (
+        ("batch", each(sender.batch)),
+        ("credentials", sender.credentials),
+        ("volatile", sender.volatile),
+        ("inner", tuple(path for path, _ in sender.inner)),
+    ):
         try:
-            for path in dict(sender.inner) if key == "inner" else each(getattr(sender, key)):
+            for path in paths:
                 check_path(path)
         except ValueError as error:
             yield key, str(error)
 
 
 def _fields(sender: Sender, key: str) -> list[Field]:
+    """Return every field that one key of the declaration mentions."""
     if key in ("reply", "prefix"):
-        return [piece for piece in parse_text(getattr(sender, key)) if isinstance(piece, Field)]
-    if key not in ("when", "requires", "handshakes"):
+        return fields_in_text(getattr(sender, key))
+    if key in ("when", "requires"):
+        return _fields_in_conditions(getattr(sender, key))
+    if key != "handshakes":
         return fields_read_by(getattr(sender, key))
-    handshakes = sender.handshakes if key == "handshakes" else ()
-    pieces = [piece for handshake in handshakes for piece in parse_text(handshake.reply)]
-    pieces += fields_of(tuple(place for each in handshakes for place in (each.visit, each.offers_key) if place))
-    for texts in [handshake.when for handshake in handshakes] if key == "handshakes" else [getattr(sender, key)]:
-        for condition in parse_conditions(texts):
-            pieces.append(condition.field)
-            if condition.operator != "~":
-                pieces += parse_text(condition.operand)
-    return [piece for piece in pieces if isinstance(piece, Field)]
+    fields = []
+    for handshake in sender.handshakes:
+        fields += fields_in_text(handshake.reply)
+        fields += fields_of(tuple(place for place in (handshake.visit, handshake.offers_key) if place))
+        fields += _fields_in_conditions(handshake.when)
+    return fields
+
+
+def _fields_in_conditions(texts: Texts) -> list[Field]:
+    fields = []
+    for condition in parse_conditions(texts):
+        fields.append(condition.field)
+        if condition.operator != "~":
+            fields += fields_in_text(condition.operand)
+    return fields
 
 
 def _check_field(sender: Sender, field: Field) -> None:
@@ -115,7 +122,9 @@ def _signature(sender: Sender) -> _Problems:
         yield "signature", 'say where it arrives, as in signature = "header:X-Signature".'
     for key in ("signature", "timestamp"):
         for text in each(getattr(sender, key)):
-            if sender.uses_jwt and (text == "body" if key == "signature" else text.startswith("claim:")):
+            is_whole_body = key == "signature" and text == "body"
+            is_claim = key == "timestamp" and text.startswith("claim:")
+            if sender.uses_jwt and (is_whole_body or is_claim):
                 continue
             if "{" in text or " if " in text or not all(_is_plain(field) for field in fields_of(text)):
                 yield key, 'name one value of the request: "header:NAME", "body:PATH" or "query:NAME".'
@@ -134,6 +143,7 @@ def _signature(sender: Sender) -> _Problems:
 
 
 def _is_plain(field: Field) -> bool:
+    """Whether the field names one required value of the request, with no filter."""
     return field.kind in _REQUEST and bool(field.name) and not field.filters and not field.optional
 
 
@@ -141,9 +151,9 @@ def _coverage(sender: Sender) -> _Problems:
     if sender.uses_token:
         if sender.timestamp:
             yield "timestamp", "a token signs no time. Remove it, or use occurred_at."
-        return
-    for message in () if sender.uses_jwt else each(sender.message):
-        yield from _message(replace(sender, message=message))
+    elif not sender.uses_jwt:
+        for message in each(sender.message):
+            yield from _message(replace(sender, message=message))
 
 
 def _message(sender: Sender) -> _Problems:
@@ -168,6 +178,7 @@ def _covers_payload(sender: Sender) -> bool:
 
 
 def _is_covered(sender: Sender, field: Field) -> bool:
+    """Whether the signature covers the field itself, or a part of the body that contains it."""
     steps = field.name.split(".")
     parents = [Field("body", ".".join(steps[:length])) for length in range(len(steps))]
     in_signed_body = field.kind == "body" and any(parent in sender.covered for parent in parents)
@@ -205,7 +216,9 @@ def _signer(sender: Sender) -> _Problems:
         yield "signer", 'say where the request names its certificate, as in certificate = "header:X-Cert-Url".'
     if signer.certificate and not (signer.urls and all(map(_is_plain, fields_of(signer.certificate)))):
         yield "signer", "certificate names one value of the request, and urls says how that URL may start."
-    starts = [*signer.urls, *([signer.key_set.rpartition("/")[0] + "/"] if signer.key_set else [])]
+    starts = list(signer.urls)
+    if signer.key_set:
+        starts.append(signer.key_set.rpartition("/")[0] + "/")
     if not all(map(START.fullmatch, [*starts, *signer.issuers])) or any(url.startswith("http:") for url in starts):
         yield "signer", 'each URL needs https, a fixed domain and a slash after it, as in "https://example.com/keys/".'
     if not (signer.key_set or signer.names or (signer.root and signer.extensions)):
@@ -251,12 +264,11 @@ def _batch(sender: Sender) -> _Problems:
     for path in each(sender.batch):
         if "*" not in path.split("."):
             yield "batch", f'"{path}" names no items. End it in a *, as in "{path}.*".'
-    for text in each(sender.id) if sender.batch and sender.deduplicate else ():
-        if not any(field.kind in ("body", "message", "random") for field in fields_of(text)):
-            yield (
-                "id",
-                f'"{text}" is the same for every item of a batch. Name a field of the item, or write id = [].',
-            )
+    if sender.batch and sender.deduplicate:
+        for text in each(sender.id):
+            if not any(field.kind in ("body", "message", "random") for field in fields_of(text)):
+                fix = "Name a field of the item, or write id = []."
+                yield "id", f'"{text}" is the same for every item of a batch. {fix}'
     for text in sender.joins:
         if not (sender.envelope and JOIN.fullmatch(text)):
             yield "joins", 'write each as in "contacts.wa_id = from", and set envelope = true.'
@@ -278,7 +290,7 @@ def _handshakes(sender: Sender) -> _Problems:
     for handshake in sender.handshakes:
         if not handshake.when:
             yield "handshakes", 'each needs a condition, as in when = "body:type = url_verification".'
-        for field in (piece for piece in parse_text(handshake.reply) if isinstance(piece, Field)):
+        for field in fields_in_text(handshake.reply):
             if field.kind not in _REQUEST:
                 yield "handshakes", f"a reply may hold only values of the request. Remove {{{field.kind}}}."
             if handshake.offers_key and set(field.filters) & set(KEYED_FILTERS):

@@ -1,4 +1,4 @@
-"""Key forms, encodings, and the check of one signature."""
+"""Decodes keys and signatures, and checks one signature against one key."""
 
 import base64
 import hashlib
@@ -10,7 +10,7 @@ from webhook_inbox.senders.declare.templates import each
 
 DIGESTS = ("sha1", "sha256")
 
-# What each form of key looks like, for messages.
+# Error messages describe each form of key in these words.
 KEY_FORMS = {
     "text": "text",
     "sha1": "text",
@@ -42,12 +42,12 @@ def encode(value: bytes, encoding: Encoding) -> str:
 
 
 def to_bytes(text: str) -> bytes:
-    # Half of a surrogate pair, which JSON can hold, has no UTF-8 form.
+    # JSON can hold half of a surrogate pair, which UTF-8 cannot encode, so it is escaped.
     return text.encode(errors="backslashreplace")
 
 
 def uses_public_key(sender: Sender) -> bool:
-    """Whether the source's own key is a public one."""
+    """Whether the key that the owner enters for the source is a public key."""
     return is_asymmetric(sender.algorithm) and sender.signer is None
 
 
@@ -56,15 +56,16 @@ def is_asymmetric(algorithm: str) -> bool:
 
 
 def key_bytes(sender: Sender, secret: str) -> list[bytes]:
-    """The secret in each of the sender's key forms that it has. None, if it is blank or ill-formed."""
+    """Decode the secret in each of the sender's key forms that fits. A blank or ill-formed secret gives no keys."""
     if not secret.strip():
         return []
-    found = [material for form in each(sender.key_form) if (material := _read_key(secret, form))]
+    decoded = (_read_key(secret, form) for form in each(sender.key_form))
+    found = [material for material in decoded if material]
     if found and uses_public_key(sender):
-        from webhook_inbox.senders.verify import public_keys  # Only such a source pays for importing cryptography.
+        from webhook_inbox.senders.verify import public_keys  # Imported late, since cryptography loads slowly.
 
         return [material for material in found if public_keys.load(sender.algorithm, material)]
-    # HMAC pads its key with zeros, so a key of zeros is the empty key.
+    # A key of only zeros is refused: HMAC pads keys with zeros, so it would be the same as the empty key.
     return [material for material in found if any(material)]
 
 
@@ -79,16 +80,19 @@ def _read_key(secret: str, form: str) -> bytes | None:
         return decode(secret.removeprefix("whpk_"), "base64") if secret.startswith("whpk_") else None
     if form == "pem":
         return decode(re.sub(r"-----[A-Z ]+-----|\s|\\n", "", secret), "base64")
+    if form == "whsec":
+        secret = re.sub("^(v1,)?whsec_", "", secret)  # Supabase shows "v1," before the key.
     # An underscore is not base64, so a public `whpk_` key can never serve as a shared secret.
-    # Supabase shows the signature's version before the key.
-    return decode(re.sub("^(v1,)?whsec_", "", secret) if form == "whsec" else secret, "base64")
+    return decode(secret, "base64")
 
 
 def shared_signature(algorithm: str, material: bytes, message: bytes) -> bytes:
-    """The signature of a sender that holds the same key as we do. A token stands for itself."""
-    if algorithm in DIGESTS:  # The key is in the message.
+    """Compute the signature that a sender with this shared key would send. For a static token, that is the key."""
+    if algorithm in DIGESTS:  # A plain hash takes no key, since its message ends in the key.
         return hashlib.new(algorithm, message).digest()
-    return hmac.digest(material, message, algorithm[5:]) if algorithm.startswith("hmac-") else material
+    if algorithm.startswith("hmac-"):
+        return hmac.digest(material, message, algorithm.removeprefix("hmac-"))
+    return material
 
 
 def matches(algorithm: str, material: bytes, message: bytes, signatures: list[bytes]) -> bool:
@@ -101,5 +105,5 @@ def matches(algorithm: str, material: bytes, message: bytes, signatures: list[by
 
 
 def same(left: bytes, right: bytes) -> bool:
-    # Hashing first hides a token's length as well as its bytes.
+    """Compare in constant time. Both sides are hashed first, so that timing reveals nothing of a token's length."""
     return hmac.compare_digest(hashlib.sha256(left).digest(), hashlib.sha256(right).digest())

@@ -1,4 +1,4 @@
-"""Check a signing certificate's chain, on cryptography. Imported only for a source that needs it."""
+"""Checks the chain of a signing certificate. It loads slowly, so it is imported only for a source that needs it."""
 
 import ssl
 from collections.abc import Iterator
@@ -21,14 +21,15 @@ from webhook_inbox.senders.verify.fixed_urls import is_under
 
 Chain = list[x509.Certificate]
 
-# These certificates sign messages, so the rules for a TLS client's names and uses do not apply.
+# cryptography verifies chains as if for a TLS client. These certificates sign messages, so TLS's rules for names and
+# key usage are switched off.
 _ANY_LEAF = verification.ExtensionPolicy.permit_all()
 _ANY_ISSUER = _ANY_LEAF.require_present(x509.BasicConstraints, verification.Criticality.AGNOSTIC, None)
 _ILL_FORMED = (ValueError, x509.InvalidVersion, x509.DuplicateExtension, x509.UnsupportedGeneralNameType)
 
 
 def key_of_file(signer: Signer, pem: bytes, now: float, fetch: Certificates) -> bytes:
-    """The key of the file's first certificate, in DER. Raises LookupError unless it is the signer's."""
+    """Return the key of a PEM file's first certificate, in DER. Raises LookupError unless it is the signer's."""
     chain = x509.load_pem_x509_certificates(pem)
     if len(chain) == 1:
         chain += _fetched_issuers(signer, chain[0], fetch)
@@ -36,7 +37,7 @@ def key_of_file(signer: Signer, pem: bytes, now: float, fetch: Certificates) -> 
 
 
 def key_of_chain(signer: Signer, certificates: list[bytes], now: float, fetch: Certificates) -> bytes:
-    """As `key_of_file`, for a chain that came in the request, and so may hold anything."""
+    """Return the key of a chain that came in the request, in DER. Raises LookupError unless it is the signer's."""
     try:
         return _trusted_key(signer, list(map(x509.load_der_x509_certificate, certificates)), now, fetch)
     except (*_ILL_FORMED, UnsupportedAlgorithm) as error:
@@ -60,7 +61,7 @@ def _trusted_key(signer: Signer, chain: Chain, now: float, fetch: Certificates) 
 
 
 def _is_signers(signer: Signer, path: Chain) -> bool:
-    """A root vouches for many, so the leaf must have the signer's name, or the chain its extensions."""
+    """Whether the chain has the declared names and extensions. A root alone is too little, as it certifies many."""
     names = {str(name.value) for name in path[0].subject.get_attributes_for_oid(NameOID.COMMON_NAME)}
     extensions = ({extension.oid.dotted_string for extension in each.extensions} for each in path)
     marked = all(wanted in next(extensions, ()) for wanted in signer.extensions)
@@ -68,6 +69,7 @@ def _is_signers(signer: Signer, path: Chain) -> bool:
 
 
 def _roots(signer: Signer, chain: Chain) -> Chain:
+    """Return the pinned root, or else the system's roots that may have issued this chain. Only those are parsed."""
     if signer.root:
         return [each for each in chain if each.fingerprint(hashes.SHA256()).hex() == signer.root]
     issuers = {each.issuer.public_bytes() for each in chain}
@@ -87,7 +89,7 @@ def _local_roots(fetch: Certificates) -> Chain:
 
 
 def _fetched_issuers(signer: Signer, leaf: x509.Certificate, fetch: Certificates) -> Iterator[x509.Certificate]:
-    """A certificate that is served alone says where its issuer's is."""
+    """Fetch the issuer's certificate from the URL that the leaf names, if the declaration allows that URL."""
     with suppress(x509.ExtensionNotFound):
         for access in leaf.extensions.get_extension_for_class(x509.AuthorityInformationAccess).value:
             url = str(access.access_location.value)

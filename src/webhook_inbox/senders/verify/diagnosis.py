@@ -1,4 +1,4 @@
-"""Name the likely mistake behind a refused delivery, by undoing each common one in turn."""
+"""Names the likely mistake behind a refused delivery, by undoing each common mistake in turn and verifying again."""
 
 import json
 import re
@@ -22,7 +22,7 @@ from webhook_inbox.senders.verify.algorithms import decode, uses_public_key
 from webhook_inbox.senders.verify.keys import check_key, local_certificates
 from webhook_inbox.senders.verify.verification import readers_of, signed_at
 
-# Every order of five query parameters.
+# At most this many orders of the query's parameters are tried, which is every order of five.
 _MAX_ORDERS = 120
 
 
@@ -41,7 +41,7 @@ class _Case(Struct, frozen=True):
         return None
 
 
-# A changed case, and what it means if the signature is right in it.
+# A guess is the case with one possible mistake undone, and the explanation to give if it then verifies.
 _Guesses = Iterator[tuple[_Case, str]]
 
 
@@ -53,7 +53,7 @@ def explain(
     other_keys: Mapping[str, Sequence[Key]],
     certificates: Certificates | None = None,
 ) -> str | None:
-    """None if the delivery verifies, else why not. The text never holds a key or a signature."""
+    """Say why a delivery is refused, or return None if it verifies. The text never holds a key or a signature."""
     case = _Case(sender, delivery, keys, now, certificates or local_certificates(keys))
     reason = case.refusal()
     if reason is None:
@@ -63,7 +63,11 @@ def explain(
         for guess, meaning in chain(_keys(case, other_keys), *(guesses(case) for guesses in mistakes)):
             if guess.refusal() in (None, "stale"):
                 return meaning
-    return _stale(case) if reason == "stale" else _no_key(case) if reason == "no_key" else _plain(case, reason)
+    if reason == "stale":
+        return _stale(case)
+    if reason == "no_key":
+        return _no_key(case)
+    return _plain(case, reason)
 
 
 def _keys(case: _Case, other_keys: Mapping[str, Sequence[Key]]) -> _Guesses:
@@ -142,7 +146,8 @@ def _urls(case: _Case) -> _Guesses:
 
 def _requirements(case: _Case) -> _Guesses:
     signer = case.sender.signer
-    if not case.sender.uses_jwt or (signer and (signer.key_set or signer.certificate)):  # A guess fetches nothing.
+    would_fetch = signer and (signer.key_set or signer.certificate)
+    if not case.sender.uses_jwt or would_fetch:  # A mere guess must not cause a download.
         return
     for scheme in case.sender.schemes:
         required = each(scheme.requires)
@@ -153,9 +158,9 @@ def _requirements(case: _Case) -> _Guesses:
 
 def _senders(case: _Case) -> _Guesses:
     for name, entry in catalogue.builtin().items():
-        # An unsigned handshake would pass under any key, and show nothing.
+        # Handshakes are left out, since an unsigned one passes under any key and would make every guess look right.
         sender = replace(entry.sender, handshakes=())
-        if name != case.sender.name and not sender.signer:  # Nothing is fetched for a guess.
+        if name != case.sender.name and not sender.signer:  # A mere guess must not cause a download.
             yield (
                 replace(case, sender=sender),
                 f'It is signed as {entry.title} signs. Set sender = "{name}" for this source.',
@@ -188,7 +193,9 @@ def _plain(case: _Case, reason: str) -> str:
     sender = case.sender
     place = " or ".join(each(sender.signature))
     needed = [*each(sender.timestamp), *(f"header:{f.name}" for f in fields_of(sender.message) if f.kind == "header")]
-    url = f" The URL is signed too, and was taken to be {json.dumps(case.delivery.url)}." * sender.signs_url
+    url = ""
+    if sender.signs_url:
+        url = f" The URL is signed too, and was taken to be {json.dumps(case.delivery.url)}."
     if reason == "mismatch" and sender.signer:
         return f"The key is not the topic, account or app that this names, or {sender.name} did not sign it.{url}"
     if reason == "malformed" and sender.uses_jwt:

@@ -1,23 +1,26 @@
-"""Whether a URL that a request names is at a place that the declaration fixes."""
+"""Checks that a URL from a request starts with a prefix that the sender's declaration allows."""
 
 import re
 from collections.abc import Iterable
 
-# A looser pattern would take in an S3 bucket, whose host can be sns.s3-us-west-2.amazonaws.com.
+# {region} is matched strictly, since anyone could own an S3 bucket whose host is sns.s3-us-west-2.amazonaws.com.
 _WILDCARDS = {r"\{region\}": r"[a-z]{2}(-gov)?-[a-z]+-[0-9]{1,2}", r"\*": r"[a-z0-9-]+"}
-# Nothing here can lead elsewhere: no escape, and no dot but that of a file's ending.
+# A path may hold no percent escape, and no dot but that of a file extension, so it cannot leave the prefix by "..".
 _PATH = r"([\w/-]{1,200}(\.[a-z]{3})?)?"
 _QUERY = r"(\?[\w=&:%.-]{1,2000})?"
 
-# The start of a URL, as a declaration writes it. The host's last two labels have no wildcard.
+# A declared prefix must match this pattern, which allows no wildcard in the last two labels of the host.
 START = re.compile(r"https?://((\*|\{region\}|[a-z0-9-]+)\.)*[a-z0-9-]+\.[a-z]+/([\w-]+/)*", re.ASCII)
 
 
 def is_under(url: str, starts: Iterable[str], *, query: bool = False) -> bool:
-    return any(re.fullmatch(_pattern(start) + _PATH + _QUERY * query, url, re.ASCII) for start in starts)
+    """Whether the URL is one of the prefixes followed by a plain path, and by a query only if `query` is set."""
+    rest = _PATH + _QUERY if query else _PATH
+    return any(re.fullmatch(_pattern(start) + rest, url, re.ASCII) for start in starts)
 
 
 def example(start: str) -> str:
+    """Fill in the wildcards of a prefix, for the URLs that local mode makes up."""
     return start.replace("{region}", "us-east-1").replace("*", "local")
 
 

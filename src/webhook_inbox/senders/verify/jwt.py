@@ -1,4 +1,4 @@
-"""JSON Web Tokens, on PyJWT. Imported only for a source that needs them."""
+"""Reads, checks and signs JSON Web Tokens. PyJWT loads slowly, so this is imported only for a source that needs it."""
 
 from functools import lru_cache
 from typing import Any
@@ -12,10 +12,10 @@ from webhook_inbox.senders.verify import public_keys
 _JWS = PyJWS()
 
 
-# Each field of a declaration reads the same token.
+# The last result is cached, since the token is read again for each claim that a declaration names.
 @lru_cache(maxsize=1)
 def unverified(token: str) -> tuple[dict[str, Any], bytes, dict[str, Any]] | None:
-    """The header, the payload and its claims, or None if this is no token."""
+    """Return a token's header, payload and claims without checking its signature, or None if it is not a JWT."""
     try:
         parts = _JWS.decode_complete(token, options={"verify_signature": False})
         claims = parse(parts["payload"], JSON)
@@ -25,7 +25,7 @@ def unverified(token: str) -> tuple[dict[str, Any], bytes, dict[str, Any]] | Non
 
 
 def verifies(algorithm: str, material: bytes, token: str) -> bool:
-    """Only the declared algorithm is tried, whatever the token says."""
+    """Whether the token's signature is right. Only the declared algorithm is tried, whatever the token says."""
     key: Any = material if algorithm == "jwt-hs256" else public_keys.load(algorithm, material)
     try:
         return key is not None and bool(_JWS.decode(token, key, algorithms=[_name(algorithm)]))
@@ -38,7 +38,10 @@ def sign(algorithm: str, key: Any, payload: bytes, header: dict[str, Any]) -> st
 
 
 def key_in_set(key_set: bytes, key_id: str) -> bytes:
-    """In DER. Raises LookupError if the set has no such public key, and ValueError if it is no set."""
+    """Return a public key from a JSON Web Key Set, in DER.
+
+    Raises LookupError if the set has no public key with this id, and ValueError if the file is not a key set.
+    """
     try:
         key = PyJWKSet.from_json(key_set.decode())[key_id].key
     except (PyJWTError, AttributeError) as error:

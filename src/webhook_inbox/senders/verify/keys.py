@@ -1,4 +1,4 @@
-"""Check the keys that people enter, and make keys for local use."""
+"""Checks the keys that people enter, and generates keys for local use."""
 
 import re
 import secrets
@@ -12,10 +12,11 @@ from webhook_inbox.senders.verify.algorithms import KEY_FORMS, encode, is_asymme
 
 __all__ = ["check_key", "check_secret", "generate_key", "local_certificates"]
 
-# As long as the output of SHA-256, past which an HMAC key gains nothing.
+# A generated key is as long as the output of SHA-256, since a longer HMAC key is no stronger.
 _KEY_BYTES = 32
 
-# What comes along when a key is copied from a dashboard, a shell or a file. As text, each would pass for a key.
+# These patterns catch text that was copied along with a key from a dashboard, a shell or a file. Without them, the
+# whole text would be accepted as the key.
 _PASTING_MISTAKES = {
     r"(export +)?[A-Z][A-Z0-9]*(_[A-Z0-9]+)+ ?= ?[^=].*": "starts with a variable's name. Give what follows the =.",
     r"[\x22'`\u2018\u201c].*[\x22'`\u2019\u201d][,;]?": "is in quotes. Give it without them.",
@@ -26,7 +27,7 @@ _PASTING_MISTAKES = {
 
 
 def check_key(sender: Sender, key: Key) -> None:
-    """Raise ValueError, naming the cause and the fix but never the key, unless the sender could use it."""
+    """Raise ValueError if the key cannot be this sender's. The message gives the cause and the fix, never the key."""
     check_secret(sender, key.secret)
     for name, value in key.parts.items():
         if name not in (*sender.all_parts, PRIVATE_PART, CERTIFICATE_PART):
@@ -61,11 +62,11 @@ def check_secret(sender: Sender, secret: str) -> None:
 
 
 def generate_key(sender: Sender) -> Key:
-    """A random key that can also sign, for local mode and tests."""
+    """Make a random key for local mode and tests. A public key comes with its private half, so that it can sign."""
     material = secrets.token_bytes(_KEY_BYTES)
     parts = {name: secrets.token_hex(_KEY_BYTES // 2) for name in sender.parts}
     if is_asymmetric(sender.algorithm):
-        from webhook_inbox.senders.compose import private_keys  # Only such a source pays for importing cryptography.
+        from webhook_inbox.senders.compose import private_keys  # Imported late, since cryptography loads slowly.
 
         parts[PRIVATE_PART] = private_keys.generate(sender.algorithm)
         if sender.signer:
@@ -74,5 +75,8 @@ def generate_key(sender: Sender) -> Key:
             material = private_keys.public_bytes(parts[PRIVATE_PART], bare="pem" not in each(sender.key_form))
     form = each(sender.key_form)[0]
     secret = encode(material, "hex" if form in ("text", "sha1", "hex") else "base64")
-    label = {"whsec": "whsec_", "whpk": "whpk_"}.get(form, "local:" if sender.algorithm == "basic" else "")
-    return Key(secrets.token_hex(4), label + secret, parts)
+    if form in ("whsec", "whpk"):
+        secret = f"{form}_{secret}"
+    elif sender.algorithm == "basic":
+        secret = f"local:{secret}"
+    return Key(secrets.token_hex(4), secret, parts)

@@ -1,4 +1,4 @@
-"""Ed25519, ECDSA and RSA signatures. Imported only for a source that needs them."""
+"""Checks Ed25519, ECDSA and RSA signatures. It loads slowly, so it is imported only for a source that needs it."""
 
 import hashlib
 from functools import lru_cache
@@ -16,16 +16,16 @@ _KINDS: dict[str, type[PublicKey]] = {
     "jwt-es256": ec.EllipticCurvePublicKey,
     "jwt-rs256": rsa.RSAPublicKey,
 }
-# Ed25519 keys are often published bare, without the DER wrapping of the others.
+# Ed25519 keys are often published bare, without the DER wrapping that other keys have.
 _BARE_ED25519_BYTES = 32
 
 
 @lru_cache
 def load(algorithm: str, material: bytes) -> PublicKey | None:
-    """The key, if it is one of this algorithm's."""
+    """Parse a public key. Returns None if it is ill-formed, or is a key for another algorithm."""
     family = algorithm if algorithm in _KINDS else algorithm.partition("-")[0]
     if family == "ed25519" and len(material) == _BARE_ED25519_BYTES:
-        # A placeholder of zeros is a point of small order, for which anyone can make signatures.
+        # A placeholder key of zeros is refused: it is a point of small order, for which anyone can forge signatures.
         return ed25519.Ed25519PublicKey.from_public_bytes(material) if any(material[1:]) else None
     try:
         key = serialization.load_der_public_key(material)

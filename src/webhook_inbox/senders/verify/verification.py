@@ -1,4 +1,4 @@
-"""Decide whether a delivery carries a right and timely signature."""
+"""Decides whether a delivery carries a right and timely signature."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,20 +18,24 @@ from webhook_inbox.senders.types import Certificates, Delivery, Key, Refused
 from webhook_inbox.senders.verify.algorithms import decode, key_bytes, matches, to_bytes
 from webhook_inbox.senders.verify.fixed_urls import is_under
 
-# How far a sender's clock may be from ours when a token starts or ends.
+# A JWT is accepted for this many seconds before it starts and after it expires, since clocks disagree.
 _CLOCK_SKEW = 60
-# Apple's has three certificates. Each costs a signature check before anything is known of the caller.
+# A chain in a request is limited, since each certificate costs a check before the caller is known. Apple sends three.
 _LONGEST_CHAIN = 5
 
 
 def usable(scheme: Sender, key: Key) -> bool:
+    """Whether the key has a form that the scheme can read, and every part that its message needs."""
     needed = (field.name for field in fields_of(scheme.message) if field.kind == "part")
     return bool(key_bytes(scheme, key.secret)) and all(key.parts.get(name, "").strip() for name in needed)
 
 
 def readers_of(sender: Sender, delivery: Delivery, keys: Sequence[Key]) -> list[FieldReader]:
-    """For each key, the one scheme that applies. There is no falling back to another, which could be weaker."""
-    # Keys and schemes share the parsed body.
+    """Return a reader of the delivery for each key, under the first scheme that applies to both.
+
+    No other scheme is tried if that one fails, since the other could be weaker.
+    """
+    # The body is parsed once for each content type, however many keys and schemes there are.
     contents = {scheme.content_type: content_of(scheme, delivery) for scheme in sender.schemes}
     readers = []
     for key in keys:
@@ -47,7 +51,7 @@ def readers_of(sender: Sender, delivery: Delivery, keys: Sequence[Key]) -> list[
 
 
 def verify(readers: list[FieldReader], now: float, certificates: Certificates | None) -> tuple[FieldReader, bytes]:
-    """The first reader whose signature is right, and the bytes that it signs."""
+    """Return the first reader whose key made the signature, and the bytes that are signed. Raises Refused."""
     refusals = []
     for reader in readers:
         try:
@@ -76,7 +80,7 @@ def _check_item(item: FieldReader, keys: list[Key], now: float, certificates: Ce
 
 
 def signed_readers(reader: FieldReader) -> list[FieldReader]:
-    """Whatever must carry a signature: the delivery, or every item of its batch."""
+    """Return a reader for each thing that must carry a signature: the delivery, or every item of its batch."""
     if not reader.sender.signs_items:
         return [reader]
     return [replace(reader, content=item) for item in split(reader.sender, reader.content)] or [reader]
@@ -84,29 +88,32 @@ def signed_readers(reader: FieldReader) -> list[FieldReader]:
 
 def signatures_in(reader: FieldReader) -> list[bytes]:
     sender = reader.sender
-    carried = [text for place in each(sender.signature) if (text := reader.first(place))]
+    found = (reader.first(place) for place in each(sender.signature))
+    carried = [text for text in found if text]
     if not carried:
         raise Refused("unsigned")
     if sender.uses_jwt and reader.token() is None:
         raise Refused("malformed")
-    prefix, signatures = reader.prefix().lower(), []
+    prefix = reader.prefix().lower()
+    signatures = []
     for element in (element for text in carried for element in sender.elements(text)):
         if element[: len(prefix)].lower() == prefix:
             bare = element[len(prefix) :].strip()
             is_text = sender.algorithm == "token" or sender.uses_jwt
             signatures.append(to_bytes(bare) if is_text else decode(bare, sender.encoding))
     if not any(signatures):
-        # A prefix that holds a part of the key says which key signed.
+        # If the prefix holds a part of the key, another prefix means that another key signed the request.
         raise Refused("mismatch" if "{" in sender.prefix else "malformed")
     return [signature for signature in signatures if signature]
 
 
 def _check_signature(reader: FieldReader, now: float, certificates: Certificates | None) -> bytes:
-    """Returns the bytes that are signed."""
-    sender, signatures = reader.sender, signatures_in(reader)
+    """Return the bytes that are signed, or raise Refused if no signature in the request is right."""
+    sender = reader.sender
+    signatures = signatures_in(reader)
     if reader.message() is None and not _messages([reader]):
         raise Refused("malformed")
-    # This comes first, so that nothing is fetched for a request that names another account.
+    # `requires` is checked before the signature, so no certificate is fetched for a request that names another account.
     forms = [form for form in _forms(reader) if form.holds(sender.requires)]
     if not forms:
         raise Refused("mismatch")
@@ -115,7 +122,7 @@ def _check_signature(reader: FieldReader, now: float, certificates: Certificates
     else:
         materials = key_bytes(sender, reader.key.secret)
     if sender.uses_jwt and (token := reader.token()):
-        from webhook_inbox.senders.verify import jwt  # Only such a source pays for importing PyJWT.
+        from webhook_inbox.senders.verify import jwt  # Imported late, since PyJWT loads slowly.
 
         if any(jwt.verifies(sender.algorithm, key, token.text) for key in materials):
             return token.payload
@@ -127,7 +134,7 @@ def _check_signature(reader: FieldReader, now: float, certificates: Certificates
 
 
 def _signers_key(signer: Signer, reader: FieldReader, now: float, fetch: Certificates | None) -> bytes:
-    """In DER."""
+    """Return the sender's own public key in DER, from its key set, its certificate or the chain in the token."""
     try:
         return _find_signers_key(signer, reader, now, fetch or _fetch_nothing)
     except LookupError:
@@ -137,13 +144,14 @@ def _signers_key(signer: Signer, reader: FieldReader, now: float, fetch: Certifi
 
 
 def _find_signers_key(signer: Signer, reader: FieldReader, now: float, fetch: Certificates) -> bytes:
-    header = token.header if (token := reader.token()) else {}
+    token = reader.token()
+    header = token.header if token else {}
     if signer.key_set:
         from webhook_inbox.senders.verify import jwt
 
         key_id = str(header["kid"])
         return jwt.key_in_set(fetch(f"{signer.key_set}#{key_id}"), key_id)
-    from webhook_inbox.senders.verify import chains  # Only such a source pays for importing cryptography.
+    from webhook_inbox.senders.verify import chains  # Imported late, since cryptography loads slowly.
 
     if not signer.certificate:
         return chains.key_of_chain(signer, _carried_chain(header["x5c"]), now, fetch)
@@ -160,11 +168,14 @@ def _carried_chain(listed: Any) -> list[bytes]:
 
 
 def _fetch_nothing(url: str) -> bytes:
-    raise (OSError if url.startswith("http") else LookupError)(url)
+    """Stand in for a fetcher when the caller gave none: no host can be reached, and there are no local roots."""
+    if url.startswith("http"):
+        raise OSError(url)
+    raise LookupError(url)
 
 
 def signed_messages(reader: FieldReader) -> list[bytes]:
-    """All that the delivery's signatures may be over."""
+    """Return every message that a signature in this delivery may have been made over."""
     return [message for signed in signed_readers(reader) for message in _messages(_forms(signed))]
 
 
@@ -178,7 +189,7 @@ def _messages(forms: Iterable[FieldReader]) -> list[bytes]:
 
 
 def _forms(reader: FieldReader) -> Iterator[FieldReader]:
-    """Each form in which the sender may have signed this request."""
+    """Yield a reader for each spelling of the URL, the query and the body that the sender may have signed."""
     sender, delivery = reader.sender, reader.delivery
     urls = _port_forms(delivery.url) if sender.any_port else [delivery.url]
     queries = _query_forms(delivery.query) if sender.signs_url else [delivery.query]
@@ -188,19 +199,24 @@ def _forms(reader: FieldReader) -> Iterator[FieldReader]:
 
 
 def _query_forms(query: str) -> set[str]:
-    """A REST API decodes the query, so how it was escaped is not known. Twilio escapes it as Java does a form."""
+    """Return the ways in which the sender may have escaped the query.
+
+    API Gateway's REST API decodes the query, so the original is lost. Twilio escapes it as Java escapes a form.
+    """
     as_form = query.replace("%20", "+")
     return {query, as_form, as_form.replace("%2A", "*").replace("~", "%7E")}
 
 
 def _port_forms(url: str) -> list[str]:
-    """Twilio signs some URLs with their port and some without."""
+    """Return the URL with and without its port, since Twilio signs some URLs one way and some the other."""
     match = re.fullmatch(r"(https?)(://[^/]*?)(:[0-9]+)?(/.*)?", url)
     if not match:
         return [url]
     scheme, host, port, path = match.groups("")
-    other = "" if port else ":443" if scheme == "https" else ":80"
-    return [url, scheme + host + other + path]
+    if port:
+        return [url, scheme + host + path]
+    usual_port = ":443" if scheme == "https" else ":80"
+    return [url, scheme + host + usual_port + path]
 
 
 def signed_at(reader: FieldReader) -> float | None:
@@ -223,7 +239,8 @@ def _check_time(reader: FieldReader, now: float) -> None:
         return
     moment = signed_at(reader)
     if moment is None:
-        # A time inside the signed body can be missing only because the sender left it out.
+        # The time is required only if the message names it. If it belongs in the signed body and is missing, the sender
+        # itself left it out.
         if any(field.kind == "timestamp" for field in fields_of(sender.message)):
             raise Refused("malformed")
     elif sender.window is not None and abs(now - moment) > sender.window:
