@@ -17,7 +17,6 @@ DEFAULT_ENVIRONMENT = "default"
 # Canaries and catch-up's runs are stored under this source. A user's source cannot take the name, since its own must
 # start with a letter or a digit.
 CANARY = "_canary"
-THIS_MACHINE = ("127.0.0.1", "localhost", "::1")
 DAY_MINUTES = 24 * 60
 # Three days outlast a weekend, so a key that broke on Friday can be fixed on Monday.
 DEFAULT_QUARANTINE = 3.0 * DAY
