@@ -10,7 +10,7 @@ from zoneinfo import available_timezones
 
 from msgspec import Meta, Struct
 
-from webhook_inbox import units
+from webhook_inbox import payload, units
 from webhook_inbox.config import (
     ALWAYS,
     CANARY,
@@ -22,11 +22,10 @@ from webhook_inbox.config import (
     Opening,
     Source,
     catch_up,
-    field_paths,
 )
 from webhook_inbox.senders import Sender
 from webhook_inbox.senders.declare import catalogue
-from webhook_inbox.senders.declare.templates import Field, Texts, compared_fields
+from webhook_inbox.senders.declare.templates import Field, Texts, compared_fields, each
 from webhook_inbox.senders.declare.toml_tables import TomlTable, convert, within
 from webhook_inbox.senders.engine import LARGEST_BODY
 
@@ -111,7 +110,7 @@ def _source(name: str, merged: TomlTable, own: dict[str, TomlTable]) -> Source:
     if merged.get("keep") == []:
         raise ValueError("keep: an empty list is ambiguous. Name the fields to keep, or remove it to keep all.")
     sender = catalogue.resolve(table.sender.strip(), overrides, own)
-    field_path = partial(field_paths.read_path, sender)
+    field_path = partial(_field_path, sender)
     retention = _get(table, "retention", _duration)
     quarantine_span = partial(_quarantine, sender=sender, retention=retention, has_keep=bool(table.keep))
     kept_for = _get(table, "quarantine", quarantine_span)
@@ -205,6 +204,29 @@ def _url(url: str) -> str:
     if parts.scheme not in ("https", "http") or not parts.hostname:
         raise ValueError('write the whole URL that the sender calls, such as "https://hooks.example.com/sms".')
     return re.split("[?#]", url.strip())[0]  # The query comes from each request, and a fragment is never sent.
+
+
+def _field_path(sender: Sender, value: str) -> str:
+    """Raises ValueError, naming the fix, for a path that is ill-formed or can match nothing that is stored."""
+    path = value.strip()
+    payload.check_path(path)
+    for batch in () if sender.envelope else each(sender.batch):
+        if _starts_at_the_batch(sender, batch, path):
+            steps = path.split(".")
+            while steps and (steps[0] in batch.split(".") or steps[0].isdigit()):
+                steps.pop(0)
+            fix = f'Write "{".".join(steps)}".' if steps else "Name the item's own fields."
+            raise ValueError(f'"{path}" never matches, since each item of "{batch}" is stored as its own event. {fix}')
+    return path
+
+
+def _starts_at_the_batch(sender: Sender, batch: str, path: str) -> bool:
+    """An item may have a field that is named as its batch is, unless the sender's sample shows that it has none."""
+    name = batch.partition(".")[0]
+    if name == "*" or path.partition(".")[0] != name:
+        return False
+    is_known = catalogue.is_builtin(sender.name) and catalogue.entry(sender.name).sample.count(f'"{name}"') == 1
+    return is_known or path.startswith(f"{batch}.")
 
 
 def read_openings(text: str) -> list[Opening]:
