@@ -207,10 +207,12 @@ def _url(url: str) -> str:
 
 
 def _field_path(sender: Sender, value: str) -> str:
-    """Raises ValueError, naming the fix, for a path that is ill-formed or can match nothing that is stored."""
+    """Read a path of `keep` or `mask`. Raises ValueError if it is ill-formed, or can match nothing that is stored."""
     path = value.strip()
     payload.check_path(path)
-    for batch in () if sender.envelope else each(sender.batch):
+    if sender.envelope:  # Each item is stored inside its batch, so a path may start there.
+        return path
+    for batch in each(sender.batch):
         if _starts_at_the_batch(sender, batch, path):
             steps = path.split(".")
             while steps and (steps[0] in batch.split(".") or steps[0].isdigit()):
@@ -221,7 +223,11 @@ def _field_path(sender: Sender, value: str) -> str:
 
 
 def _starts_at_the_batch(sender: Sender, batch: str, path: str) -> bool:
-    """An item may have a field that is named as its batch is, unless the sender's sample shows that it has none."""
+    """Whether the path was written for the whole batch, and not for one of its items.
+
+    An item could have a field with the same name as the batch. So that name alone counts as a mistake only if the
+    sender's sample shows that its items have no such field.
+    """
     name = batch.partition(".")[0]
     if name == "*" or path.partition(".")[0] != name:
         return False
