@@ -19,8 +19,8 @@ from webhook_inbox.aws.clients import Clients
 from webhook_inbox.config import is_private_url
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.model.item import digest
-from webhook_inbox.payload.file import as_json_value
 from webhook_inbox.payload.formats import is_xml
+from webhook_inbox.payload.forms import as_json_value
 from webhook_inbox.runtime import http
 from webhook_inbox.senders import Key, Reply, Sender
 from webhook_inbox.senders.compose.sign import compose
@@ -183,7 +183,8 @@ def _deduplication_id(event: Event[Any]) -> str:
 
 def _group(event: Event[Any], path: str) -> str:
     """Return the message group for the value at `path`. It is hashed, since SQS allows only 128 ASCII characters."""
-    value = payload.find_id(payload.parse(event.body, event.content_type), path)
+    data = payload.parse(event.body, event.content_type)
+    value = payload.find_id(data, path, payload.syntax_of(event.body, event.content_type))
     if not isinstance(value, str | int):
         raise PermanentError(f'The payload has no id at "{path}", which to_sqs names as its group.')
     return digest(event.source, str(value))
