@@ -1,16 +1,5 @@
-"""Gives `secret()` the handlers' secrets, from a cached copy."""
+"""The former home of `provide_secrets`."""
 
-from webhook_inbox.api import handler_secrets
-from webhook_inbox.runtime.services import Services
+from webhook_inbox.processor.invoke.user_code import provide_secrets
 
-
-def provide_secrets(services: Services) -> None:
-    cache = services.cached(services.handler_secrets)
-
-    def lookup(name: str) -> str | None:
-        name = handler_secrets.canonical(name)
-        if name not in cache.get():
-            cache.refresh_early()
-        return cache.get().get(name)
-
-    handler_secrets.provide(lookup, cache.refresh_early)
+__all__ = ["provide_secrets"]
