@@ -1,4 +1,4 @@
-"""What a listing of a sender's past events yields."""
+"""The types of an `@app.catch_up` function and of what it yields."""
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
@@ -24,9 +24,9 @@ class Listed(NamedTuple):
     """The headers that its delivery would have had."""
 
     def __repr__(self) -> str:
-        """Leaves out the payload, so that printing one leaks nothing."""
+        """Leave out the payload, so that printing the object leaks nothing."""
         return f"Listed(id={self.id!r}, type={self.type!r})"
 
 
 Listing = Callable[[datetime, datetime], Iterable[Any]]
-"""Given two times in UTC, it yields the body, or a `Listed`, of each event between them."""
+"""A function that takes two times in UTC, and yields the body, or a `Listed`, of each event between them."""

@@ -1,4 +1,4 @@
-"""A function with `@app.catch_up` and its source's `catch_up` table need each other. The build checks a bundle's."""
+"""Checks a project's catch-up against its handlers, for `inbox check`, the build and `inbox doctor`."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal
@@ -11,6 +11,7 @@ from webhook_inbox.senders.extract.listed import SANDBOX
 
 
 def listing_mistakes(app: App, config: Config, environments: Collection[Config]) -> Iterator[str]:
+    """Yield a message for each `@app.catch_up` function that lacks a `catch_up` table, and the other way round."""
     for name in app.listings:
         try:
             config.source(name)
@@ -30,7 +31,11 @@ def listing_mistakes(app: App, config: Config, environments: Collection[Config])
 def subscriptions(
     states: Mapping[str, CatchUpState], routes: Sequence[Mapping[str, Any]], option: str
 ) -> Iterator[tuple[Literal["ok", "warning"], str]]:
-    """For `inbox doctor`. It goes by what the last scan saw, since only the processor may read the API key."""
+    """Yield a verdict for each source on whether its webhook subscribes to every type that has a handler.
+
+    The subscriptions are those that the last scan saw, since only the processor may read the API key. `option` is the
+    text that aims a command at this stack.
+    """
     for name, state in states.items():
         if state.subscribed is None or state.elsewhere:
             continue
@@ -46,7 +51,7 @@ def subscriptions(
 
 
 def _overlap(one: str, other: str) -> bool:
-    """Whether some type matches both patterns. If each has a star, only their two ends can disagree."""
+    """Return whether some type matches both patterns. If each has a star, only their two ends can disagree."""
     if "*" not in one or "*" not in other:
         return type_matches(one, other) or type_matches(other, one)
     start, longer_start = sorted((one.partition("*")[0], other.partition("*")[0]), key=len)

@@ -1,4 +1,7 @@
-"""What a scan needs from a sender, and what the built-in clients share."""
+"""The interface through which a scan reads a sender's list, and the HTTP calls that the built-in clients share.
+
+Calls go only to the configured URL. No redirect or link is ever followed, so the API key goes nowhere else.
+"""
 
 import math
 import re
@@ -28,12 +31,19 @@ Headers = Mapping[str, str]
 TIMEOUT = 20
 # GitHub's largest payload is 25 MB.
 _LONGEST_REPLY = 32 * 1024**2
-# Most limits are counted by the minute. A wait of more than a day is taken for a mistake.
-_USUAL_WAIT, _LONGEST_WAIT = MINUTE, DAY
+# Most rate limits are counted by the minute, so we wait that long if the sender names no time.
+_USUAL_WAIT = MINUTE
+# A sender that asks for a longer wait has probably made a mistake.
+_LONGEST_WAIT = DAY
+# An `@app.catch_up` function has no cursor, so it is asked for an hour at a time. A long scan can then stop and resume.
+_SLICE = HOUR
 
 
 class Rejected(Exception):
-    """The sender will not answer until the owner changes something. It quotes no reply, which may echo the key."""
+    """The sender will not answer until the owner changes something.
+
+    The message quotes no reply, since a reply may echo the API key.
+    """
 
     def __init__(self, cause: CatchUpCause, detail: str) -> None:
         super().__init__(detail)
@@ -41,7 +51,7 @@ class Rejected(Exception):
 
 
 class Json:
-    """A value in a reply. It keeps its text, so that a body's numbers are stored as the sender wrote them."""
+    """A value in a sender's reply. It keeps its text, so that a body's numbers are stored as the sender wrote them."""
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -55,7 +65,7 @@ class Json:
         return Raw(self._text.encode())
 
     def __getitem__(self, name: str) -> "Json":
-        """Raises KeyError, so that a reply of another shape never passes for an empty list."""
+        """Return a field. A missing one raises KeyError, so a reply of another shape never passes for no events."""
         return dict(self._children("{"))[name]
 
     def __iter__(self) -> Iterator["Json"]:
@@ -68,16 +78,24 @@ class Json:
 
 
 class SenderApi:
+    """A sender's JSON API. Calls are spaced out to stay within its rate limit."""
+
     def __init__(self, url: str, calls_a_minute: int, clock: Clock) -> None:
-        self._url, self._spacing, self._clock = url, MINUTE / calls_a_minute, clock
+        self._url = url
+        self._spacing = MINUTE / calls_a_minute
+        self._clock = clock
         self._free_at = 0.0
 
     def call(self, path: str, query: Mapping[str, object], headers: Headers, form: str = "") -> tuple[Json, Headers]:
-        """A GET, or a POST of `form`. Raises Rejected, RetryLater, or OSError for a fault that may pass."""
+        """Send a GET, or a POST of `form`, and return the reply's body and headers.
+
+        Empty query parameters are left out. Raises Rejected, RetryLater, or OSError for a fault that may pass.
+        """
         time.sleep(max(0, self._free_at - time.monotonic()))
         self._free_at = time.monotonic() + self._spacing
         filled = urlencode({name: value for name, value in query.items() if value != ""})
-        url, method = f"{self._url}/{path}?{filled}", "POST" if form else "GET"
+        url = f"{self._url}/{path}?{filled}"
+        method = "POST" if form else "GET"
         sent = {"Accept": "application/json", **headers}
         status, answered, body, _ = http.request(method, url, sent, form.encode() or None, TIMEOUT, _LONGEST_REPLY)
         self._check(status, answered, body, f"it answered {status} to /{path}")
@@ -91,7 +109,7 @@ class SenderApi:
     def _check(self, status: int, headers: Headers, body: bytes, detail: str) -> None:
         if status == 200:
             return
-        # GitHub answers 403 both past a limit and for a lack of permission.
+        # GitHub answers 403 both when a rate limit is passed and when a permission is missing.
         if status == 429 or (status == 403 and b"rate limit" in body) or (status > 401 and "retry-after" in headers):
             raise RetryLater(self._wait(headers))
         if status in (401, 403):
@@ -113,22 +131,22 @@ class SenderApi:
 
 
 class Endpoint(NamedTuple):
-    """What the sender says of the webhook. The defaults are for a sender that is not asked."""
+    """A webhook, as the sender describes it. The defaults stand for a sender that is not asked."""
 
     url: str | None = None
     is_on: bool = True
     types: Sequence[str] | None = None
-    """Patterns of the types that it subscribes to."""
+    """Patterns of the event types that the webhook subscribes to."""
     created_at: float = 0
     api_version: str | None = None
 
 
 class Stub(NamedTuple):
-    """A row of a list that has no body in it."""
+    """A row of a sender's list whose body takes another call to fetch."""
 
     id: str
     fetch: Callable[[], Listed | None]
-    """Gives None if the sender no longer has the body. Raises as any call to the sender does."""
+    """Returns None if the sender no longer has the body. Raises the same errors as `SenderApi.call`."""
 
 
 class Page(NamedTuple):
@@ -138,22 +156,27 @@ class Page(NamedTuple):
 
 
 class Client(ABC):
+    """Reads one source's past events from its sender."""
+
     keeps_for: ClassVar[float] = math.inf
+    """The seconds for which the sender keeps an event in its list."""
     lists_deliveries: ClassVar[bool] = False
-    """Its list is of what was sent to the endpoint, by the time of sending, rather than of the account's events."""
+    """True if the sender lists what it sent to this webhook, by time of sending. False if it lists all its events."""
     partner_field: ClassVar[str] = ""
-    """Only a partner app's deliveries have it. Their events belong to other accounts, which the list leaves out."""
+    """A field that marks a partner app's deliveries. Their events belong to other accounts, so the list lacks them."""
 
     def endpoints(self) -> list[Endpoint]:
-        """The webhook that the settings name, or else each of the account's."""
+        """Return the webhook that the settings name, or else all of the account's webhooks."""
         return [Endpoint()]
 
     @abstractmethod
     def page(self, since: int, until: int, cursor: str) -> Page:
-        """Events between two Unix times, in any order. The first page's cursor is empty."""
+        """Return a page of the events between two Unix times, in any order. The first page's cursor is empty."""
 
 
 class BuiltInClient(Client):
+    """A client that calls a sender's API with the key in a handler secret."""
+
     calls_a_minute: ClassVar[int]
     headers: ClassVar[Headers] = {}
 
@@ -166,15 +189,15 @@ class BuiltInClient(Client):
             key = secret(self.settings.secret).strip()
         except ConfigError:
             raise Rejected("key-refused", "the secret is not set") from None
-        if not re.fullmatch("[!-~]+", key):  # The error for a bad header would quote it.
+        if not re.fullmatch("[!-~]+", key):  # Otherwise http.client would raise an error that quotes the key.
             raise Rejected("key-refused", "the secret is not one word of ASCII")
         return key
 
     def token(self) -> str:
+        """Return the bearer token, which for most senders is the API key itself."""
         return self.key()
 
     def request(self, path: str, **query: object) -> tuple[Json, Headers]:
-        """An empty parameter is left out."""
         return self.api.call(path, query, {"Authorization": f"Bearer {self.token()}", **self.headers})
 
     def get(self, path: str, **query: object) -> Json:
@@ -185,11 +208,9 @@ def rfc3339(time: int) -> str:
     return iso(time).replace(".000", "")
 
 
-# A listing has no cursor, so it is asked for this much at a time, and a long scan can stop and resume.
-_SLICE = HOUR
-
-
 class OwnListing(Client):
+    """A client that calls the user's `@app.catch_up` function."""
+
     def __init__(self, listing: Listing) -> None:
         self._listing = listing
 
@@ -198,4 +219,7 @@ class OwnListing(Client):
         end = min(start + _SLICE, until)
         yielded = self._listing(datetime.fromtimestamp(start, UTC), datetime.fromtimestamp(end, UTC))
         rows = [each if isinstance(each, Listed) else Listed(each) for each in yielded]
-        return Page(rows, str(end - 1) if end < until else None)  # Slices overlap, in case it leaves out both ends.
+        if end >= until:
+            return Page(rows, None)
+        # Slices overlap by a second, in case the function leaves out both ends of its period.
+        return Page(rows, str(end - 1))

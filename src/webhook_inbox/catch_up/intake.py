@@ -1,4 +1,4 @@
-"""Takes in those events of a sender's list that the inbox lacks, a page at a time."""
+"""Stores the events in a sender's list that the inbox lacks, a page at a time."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -21,14 +21,14 @@ from webhook_inbox.senders import ExtractedEvent
 
 
 class OutOfTime(RetryLater):
-    """The scan's place is saved, and the next run goes on from there."""
+    """The run has used up its turn. The scan's place is saved, and the next run goes on from there."""
 
     def __init__(self) -> None:
         super().__init__(1)
 
 
 class Tally(Struct):
-    """What came of one page."""
+    """The counts and findings of one page."""
 
     listed: int = 0
     recovered: int = 0
@@ -39,10 +39,12 @@ class Tally(Struct):
 
 @dataclass(kw_only=True)
 class Intake:
+    """Takes in the pages of one run."""
+
     services: Services
     source: Source
     filters: Sequence[Sequence[str]]
-    """An event is wanted if its type matches a pattern of each."""
+    """Lists of patterns. An event is wanted if its type matches a pattern in every list."""
     api_version: str | None
     given_up: Collection[str]
     """The ids that an earlier run of this scan could not recover. Asking again could use up this run too."""
@@ -52,21 +54,28 @@ class Intake:
     dry_run: bool
 
     tally: Tally = field(default_factory=Tally)
-    """Of the latest page. It holds even if `take` raises."""
+    """The counts of the latest page, which are right even if `take` raises."""
     _seen: set[str] = field(default_factory=set)
-    """A log of deliveries has a row for each attempt."""
+    """The ids met so far. A list of deliveries repeats an event for each attempt to send it."""
 
     def take(self, rows: Sequence[Listed | Stub]) -> None:
-        """Raises OutOfTime at the deadline, but only once it has settled an event, so that each run gets further."""
+        """Store the page's missing events, and count them in `tally`.
+
+        Raises OutOfTime after the deadline, but only once an event is recovered or given up, so that each run gets
+        further.
+        """
         self.tally = Tally()
         self._take_bodies(row for row in rows if isinstance(row, Listed))
         self._take_stubs({row.id: row for row in rows if isinstance(row, Stub) and row.id not in self._seen})
 
     def _take_stubs(self, stubs: dict[str, Stub]) -> None:
+        """Fetch and take in the bodies of only those rows that the inbox lacks."""
         self._seen.update(stubs)
         known = listed_events.stored(self.services, self.source.name, stubs)
         self.tally.listed += len(known)
-        for stub in (stub for stub in stubs.values() if stub.id not in known):
+        for stub in stubs.values():
+            if stub.id in known:
+                continue
             if stub.id in self.given_up:
                 self.tally.listed += 1
                 self.tally.left_missing += 1
@@ -79,7 +88,7 @@ class Intake:
                 self._leave("unusable", str(error), stub.id)
 
     def _fetch(self, stub: Stub) -> Listed:
-        """Raises Unusable for a failure that may be this row's alone, so that it holds up no other."""
+        """Fetch a row's body. A failure that may concern only this row raises Unusable, so the other rows go on."""
         try:
             listed = stub.fetch()
         except Rejected as rejection:
@@ -119,10 +128,13 @@ class Intake:
         return is_subscribed and not listed_events.is_before(event, self.oldest)
 
     def _version_difference(self, event: ExtractedEvent) -> str | None:
-        if not (delivered := self.api_version):
+        """Describe the difference, if the listed event is in another API version than the webhook delivers."""
+        if not self.api_version:
             return None
         listed = payload.find(payload.parse(event.body, event.content_type), "api_version")
-        return None if listed == delivered else f"it lists them in API version {listed}, and delivers in {delivered}"
+        if listed == self.api_version:
+            return None
+        return f"it lists them in API version {listed}, and delivers in {self.api_version}"
 
     def _recover(self, event: ExtractedEvent) -> None:
         try:
@@ -136,12 +148,14 @@ class Intake:
             self.tally.recovered += 1
 
     def _leave(self, cause: CatchUpCause, detail: str, event_id: str | None) -> None:
+        """Count an event as still missing, and note why."""
         ids = (event_id,) if event_id else ()
         self.tally.left_missing += 1
         self.tally.findings.append(Finding(cause, self.services.clock(), detail, self.since, ids, has_more=not ids))
 
     def _stop_if_late(self) -> None:
-        # A scan remembers only so many of the ids that it gave up, and the next run would ask for the others again.
-        can_go_on = self.tally.recovered or (self.tally.has_unfetched and len(self.given_up) < MOST_IDS)
-        if can_go_on and self.services.clock() >= self.deadline:
+        # Giving up on a body is progress only while the scan can remember its id. Past MOST_IDS, the next run would
+        # ask for the same bodies again.
+        has_progressed = self.tally.recovered or (self.tally.has_unfetched and len(self.given_up) < MOST_IDS)
+        if has_progressed and self.services.clock() >= self.deadline:
             raise OutOfTime

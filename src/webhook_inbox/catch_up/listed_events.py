@@ -1,4 +1,4 @@
-"""What catch-up and `inbox ingest` share: from a listed body to its events, and which of them the inbox lacks."""
+"""Turns a listed body into events, and finds which of them the inbox lacks. Catch-up and `inbox ingest` share it."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -24,15 +24,15 @@ _JSON_WRITER = msgspec.json.Encoder(decimal_format="number")
 
 
 class Unusable(Exception):
-    """Why a listed body cannot become an event. The text quotes no payload."""
+    """A listed body cannot become an event. The message says why, and quotes no payload."""
 
 
 class Unidentified(Unusable):
-    """The body lacks something that only its delivery had, and that a `Listed` can supply."""
+    """The body lacks an id or a type that only its delivery had, and that a `Listed` can supply."""
 
 
 def events_of(sender: Sender, listed: Listed) -> list[ExtractedEvent]:
-    """The events that a delivery of this would have made. Raises Unusable."""
+    """Return the events that a delivery of this body would have made. Raises Unusable."""
     given_id = "" if listed.id is None else str(listed.id).strip()
     headers = {name.lower(): str(value) for name, value in (listed.headers or {}).items()}
     if given_id and (name := id_header(sender)):
@@ -52,12 +52,15 @@ def _bytes_of(body: object) -> bytes:
     if isinstance(body, bytes):
         return body
     try:
-        return body.encode() if isinstance(body, str) else _JSON_WRITER.encode(body)
+        if isinstance(body, str):
+            return body.encode()
+        return _JSON_WRITER.encode(body)
     except (TypeError, ValueError):
         raise Unusable("its body is not bytes, text or a value for JSON") from None
 
 
 def _completed(sender: Sender, event: ExtractedEvent, listed: Listed, given_id: str) -> ExtractedEvent:
+    """Fill in the id, type and time that the body lacks from those given beside it. Raises Unusable."""
     if event.unreadable:
         raise Unusable(event.unreadable)
     if not (event.id or given_id):
@@ -72,9 +75,16 @@ def _completed(sender: Sender, event: ExtractedEvent, listed: Listed, given_id: 
 
 
 def _id_of(found: str | None, given: str) -> str:
-    """GitHub's declaration adds an app's installation to the id, and the `given` one may have it already."""
-    is_added_twice = found and given and found.startswith(given) and given.endswith(found.removeprefix(given))
-    return found if found and not is_added_twice else bounded_id(given)
+    """Return the id that the declaration found, or else the id that was given beside the body.
+
+    GitHub's declaration appends an app's installation to the id. If the given id has that suffix already, the found one
+    has it twice, so the given one is used.
+    """
+    if not found:
+        return bounded_id(given)
+    if given and found.startswith(given) and given.endswith(found.removeprefix(given)):
+        return bounded_id(given)
+    return found
 
 
 def _time_of(given: datetime | float | str | None) -> float | None:
@@ -86,11 +96,12 @@ def _time_of(given: datetime | float | str | None) -> float | None:
 
 
 def is_before(event: ExtractedEvent, time: float) -> bool:
+    """Return whether the event is known to have occurred before `time`."""
     return event.occurred_at is not None and event.occurred_at < time
 
 
 def prepare(services: Services, source: Source, event: ExtractedEvent, origin: str) -> IncomingEvent:
-    """The event as it will be stored, after `keep`. Raises Unusable."""
+    """Return the event as it will be stored, after the source's `keep` is applied. Raises Unusable."""
     try:
         return ingestion.prepare(services, source, event, origin, services.clock())
     except Refused as refused:
@@ -98,20 +109,21 @@ def prepare(services: Services, source: Source, event: ExtractedEvent, origin: s
 
 
 def stored(services: Services, source: str, ids: Iterable[str]) -> dict[str, EventRecord]:
-    """Those of these events that the inbox has, by id. A batch read costs far less than a refused write."""
+    """Return the records that the inbox has for these ids. A batch read costs far less than a refused write."""
     keys = {event_key(source, event_id): event_id for event_id in ids}
     return {keys[record.pk]: record for record in services.table.records(list(keys))}
 
 
 def missing(services: Services, source: Source, events: Sequence[ExtractedEvent]) -> list[ExtractedEvent]:
-    """Those that the inbox lacks, oldest first."""
-    sender, known = source.sender, stored(services, source.name, (str(event.id) for event in events))
+    """Return the events that the inbox lacks, oldest first."""
+    sender = source.sender
+    known = stored(services, source.name, (str(event.id) for event in events))
 
     def is_known(event: ExtractedEvent) -> bool:
         first = known.get(str(event.id))
         return first is not None and not ingestion.is_another_event(sender, event, first)
 
-    # If another event had its id, it was stored under a longer one. That other event may have expired since.
+    # An event whose id was taken by another event was stored under a longer id. The other may have expired since.
     lacking = [(event, ingestion.longer_id(sender, event)) for event in events if not is_known(event)]
     renamed = stored(services, source.name, (longer for _, longer in lacking))
     found = traces.without_traced(services, source, [event for event, longer in lacking if longer not in renamed])

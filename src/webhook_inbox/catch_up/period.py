@@ -1,4 +1,8 @@
-"""Chooses where a scan starts, so that it misses nothing and brings back nothing that has run."""
+"""Chooses where a scan starts, so that it misses nothing and brings back nothing that has already run.
+
+One limit is the time at which the source's events last got ids of another form. An event from before that time would
+look missing, and would run again.
+"""
 
 import math
 from typing import NamedTuple
@@ -14,26 +18,32 @@ from webhook_inbox.senders import Sender
 from webhook_inbox.senders.declare.templates import each
 from webhook_inbox.units import HOUR, MINUTE, iso, span
 
-# Each scan reads this much again. GitHub and GoCardless say that a row may be listed late, and name no limit.
+# Each scan reads the last hour again. GitHub and GoCardless say that a row may be listed late, and name no limit.
 READ_AGAIN = HOUR
 # Periods overlap by at least this much, since an API may leave out both ends of one.
 _OVERLAP = 1
-# Longer than a run, so that no record expires between the choice of a period and the reading of it.
+# The margin is longer than a run, so that no event's record expires between choosing a period and reading it.
 _EXPIRY_MARGIN = 5 * MINUTE
+# A deploy replaces the functions one by one, so the receiver may give the old ids for this much longer.
+_DEPLOY_TAKES = 5 * MINUTE
+# 0.2.0 kept no record of its ids. These built-in senders can have catch-up, and their ids or types have changed since.
+_CHANGED_SINCE_0_2 = ("fastspring", "recurly")
 
 _AWAITS_DELIVERY = "No delivery has arrived yet. Catch-up starts at the first, since another endpoint may be in use."
 
 
 class Limit(NamedTuple):
-    """No scan starts before this time."""
+    """A time before which no scan may start."""
 
     time: float
     reason: str
+    """Tells an operator why earlier events were left out."""
     gap_detail: str
+    """Describes the end of the gap, if the limit leaves one."""
 
 
-def of_memory(now: float, ids_changed: float) -> Limit:
-    """The inbox cannot tell whether an event from before this limit has run."""
+def memory_limit(now: float, ids_changed: float) -> Limit:
+    """Return the limit before which the inbox cannot tell whether an event has run."""
     forgotten = now - REMEMBERED_FOR + _EXPIRY_MARGIN
     if ids_changed > forgotten:
         reason = "Their ids had another form, so each would look missing and run again."
@@ -41,8 +51,9 @@ def of_memory(now: float, ids_changed: float) -> Limit:
     return Limit(forgotten, "The inbox no longer remembers which of them have run.", iso(forgotten))
 
 
-def of_sender(now: float, keeps_for: float, created_at: float, state: CatchUpState) -> Limit:
-    """A webhook that was made after catch-up started has replaced another, whose events were ours too."""
+def sender_limit(now: float, keeps_for: float, created_at: float, state: CatchUpState) -> Limit:
+    """Return the limit before which the sender has no events for this webhook."""
+    # A webhook that was made after catch-up started has replaced another, whose events were ours too.
     created_at = min(created_at, state.started_at or now)
     if created_at >= now - keeps_for:
         return Limit(created_at, "The webhook did not exist yet, so they were never meant for it.", iso(created_at))
@@ -50,11 +61,13 @@ def of_sender(now: float, keeps_for: float, created_at: float, state: CatchUpSta
 
 
 def planned(scan: Scan, state: CatchUpState, asked: float | None, limit: Limit, now: float) -> Scan:
-    """Gives a new scan its start, and notes what any scan must leave out. `asked` is an operator's `--since`."""
+    """Give a new scan its start, and note any gap that the limit leaves. `asked` is an operator's `--since`."""
     started_at = state.started_at or now
     unchecked = max(started_at, (state.checked_to or 0) - _OVERLAP)
     if scan.status == "new":
-        wanted = max(started_at, _read_again_from(state, unchecked)) if asked is None else asked
+        wanted = asked
+        if wanted is None:
+            wanted = max(started_at, _read_again_from(state, unchecked))
         scan = replace(
             scan,
             status="reading",
@@ -71,32 +84,33 @@ def planned(scan: Scan, state: CatchUpState, asked: float | None, limit: Limit, 
 
 
 def _read_again_from(state: CatchUpState, unchecked: float) -> float:
-    """It stops where the subscriptions changed, since earlier events of a new type were not meant for the inbox."""
+    """Return where a scheduled scan starts, which is usually an hour before the first unchecked time.
+
+    The scan does not go back past a change of subscriptions, since earlier events of a new type were not meant for the
+    inbox. It does go back to any event whose body the sender has yet to give.
+    """
     again = max(unchecked - READ_AGAIN, state.subscribed_since)
     return min(unchecked, again, state.unfetched_since or math.inf)
 
 
-# A deploy replaces the functions one by one, so the receiver may give the old ids for this much longer.
-_DEPLOY_TAKES = 5 * MINUTE
-# 0.2.0 kept no record of its ids. These built-in senders can have catch-up, and their ids or types have changed since.
-_CHANGED_SINCE_0_2 = ("fastspring", "recurly")
-
-
 def note_id_forms(services: Services) -> None:
-    """The watchdog notes every source's ids, since catch-up may be switched on only after they have changed."""
+    """Store the form of every source's ids, even without catch-up, which may be switched on after a change."""
     stored = services.table.load(IdForms())
     forms = {name: _form(services, source, stored) for name, source in services.config.sources.items()}
-    if (sources := stored.sources | forms) != stored.sources:
+    sources = stored.sources | forms
+    if sources != stored.sources:
         services.table.put(replace(stored, sources=sources))
 
 
 def ids_changed_at(services: Services, source: Source) -> float:
-    """The time from which the source's events have the ids that they would get today. Zero if they always had."""
+    """Return the time since which the source's events have had ids of today's form, or 0 if they always have."""
     return _form(services, source, services.table.load(IdForms())).since
 
 
 def _form(services: Services, source: Source, stored: IdForms) -> IdForm:
-    current, noted = _digest(source.sender), stored.sources.get(source.name)
+    """Return the present form of the source's ids, with the time from which it applies."""
+    current = _digest(source.sender)
+    noted = stored.sources.get(source.name)
     if noted and noted.digest == current:
         return noted
     if noted or (source.sender.name in _CHANGED_SINCE_0_2 and services.indexes().last_event_at(source.name)):
@@ -105,7 +119,11 @@ def _form(services: Services, source: Source, stored: IdForms) -> IdForm:
 
 
 def _digest(sender: Sender) -> str:
-    """A known id with another type, or another time where times are compared, is stored as another event."""
+    """Return a digest of the settings that decide whether two deliveries are the same event.
+
+    The type counts, and so does the time for a sender whose times are compared, because a known id with another type or
+    time is stored as another event.
+    """
     forms = set()
     for scheme in sender.schemes:
         time = scheme.occurred_at if scheme.reused_id == "add-time" else ()

@@ -30,16 +30,19 @@ from webhook_inbox.runtime.services import Services
 from webhook_inbox.runtime.stack import Stack
 from webhook_inbox.units import MINUTE
 
-# A run holds one of the queue's few workers, so after this long it saves its place and lets other jobs in.
+# A run occupies one of the queue's few workers, so after this many seconds it saves its place and lets other jobs in.
 _TURN = 20
-# Leaves time for the last page, which may be a slow call to a listing of the user's own.
+# The timeout leaves time for the last page, which may be a slow call to the user's `@app.catch_up` function.
 _TIMEOUT = 4 * MINUTE
-# They span about a minute, for which an operator can wait. After them, the next scheduled run tries again.
+# Five attempts take about a minute, which an operator can wait. After that, the next scheduled run tries again.
 _RETRY = Retry(attempts=5)
+# A scan leaves out the latest events. Their deliveries may be on the way, and we prefer a signed copy to a listed one.
+STAY_BEHIND = 5 * MINUTE
+_HOSTS_SHOWN = 3
 
 
 def internal_app(services: Services, users: App) -> App:
-    """An app of its own, so that the user's `around` functions never see an internal event."""
+    """Return the app that runs catch-up. It is apart from the user's, whose `around` functions must not see it."""
     app = App()
 
     @app.on(CANARY, retry=_RETRY, timeout=_TIMEOUT)
@@ -57,7 +60,7 @@ def internal_app(services: Services, users: App) -> App:
 
 
 def _run_request(services: Services, users: App, request: schedule.Request) -> None:
-    if not request.base_url:  # 0.2.0 scheduled it during a deploy. The next run covers its period.
+    if not request.base_url:  # 0.2.0 scheduled this request during a deploy. The next run covers its period.
         return
     try:
         source = services.config.source(request.source)
@@ -73,10 +76,6 @@ def _run_request(services: Services, users: App, request: schedule.Request) -> N
     catch_up(services, source, settings, client, since, dry_run, deadline=deadline, request=request.name, stack=stack)
 
 
-# Time for a first delivery to arrive, so that the signed copy wins.
-STAY_BEHIND = 5 * MINUTE
-
-
 def catch_up(
     services: Services,
     source: Source,
@@ -89,11 +88,11 @@ def catch_up(
     request: str = "",
     stack: Stack | None = None,
 ) -> Scan:
-    """Scan from `since`, or from an hour before the last scan ended. Returns the scan once it is finished or refused.
+    """Scan from `since`, or from an hour before the last scan ended. Return the scan once it is finished or refused.
 
-    `request` names an operator's run, whose counts are then kept under that name. Raises RetryLater at the `deadline`
-    and when the sender asks for a pause, and OSError when it is down. A call with the same arguments then resumes.
-    Pass a `stack` that has the inbox's URL, if that of `services` lacks it.
+    Raises RetryLater at the `deadline` or if the sender asks for a pause, and OSError if the sender is down. Another
+    call with the same arguments then resumes the scan. `request` names an operator's run, whose counts are stored under
+    that name. Pass `stack` if `services.stack` lacks the inbox's URL.
     """
     if (since is not None or dry_run) and not request:
         raise ValueError("A run with `since` or `dry_run` needs a `request`, or it would move the scheduled cursor.")
@@ -111,6 +110,8 @@ def catch_up(
 
 @dataclass
 class _Run:
+    """One attempt at a scan, which lasts until the scan ends, the deadline passes or the sender fails."""
+
     services: Services
     stack: Stack
     source: Source
@@ -122,11 +123,13 @@ class _Run:
     scan: Scan
 
     def run(self, asked: float | None) -> Scan:
+        """Start a scan, or resume the stored one if the settings are the same. `asked` is an operator's `--since`."""
         now = self.services.clock()
         self._change_state(lambda state: rules.started(state, now))
         settings = digest(type(self.client).__name__, repr(replace(self.settings, every=0, secret="")))
         if self.scan.status != "reading" or self.scan.settings != settings:
-            old, until = self.scan, math.floor(now - STAY_BEHIND)
+            old = self.scan
+            until = math.floor(now - STAY_BEHIND)
             self.scan = Scan(pk=old.pk, rev=old.rev, expires=old.expires, settings=settings, until=until)
         try:
             self._read(self._our_endpoint(now), asked, now)
@@ -135,40 +138,51 @@ class _Run:
             self.scan = replace(self.scan.noting(Finding(rejection.cause, now, str(rejection))), status="refused")
         except OutOfTime:
             raise
-        except RetryLater as pause:  # It binds the source's other runs too.
-            table, not_before = self.services.table, self.services.clock() + pause.after
-            stored = table.load(rules.blank_state(self.source.name))
-            table.change(stored, lambda state: replace(state, not_before=not_before))
+        except RetryLater as pause:
+            self._pause_all_runs(pause.after)
             raise
         self._conclude()
         return self.scan
 
+    def _pause_all_runs(self, seconds: float) -> None:
+        """Store the pause that the sender asked for, even in a dry run, so that the source's other runs obey it too."""
+        not_before = self.services.clock() + seconds
+        stored = self.services.table.load(rules.blank_state(self.source.name))
+        self.services.table.change(stored, lambda state: replace(state, not_before=not_before))
+
     def _our_endpoint(self, now: float) -> Endpoint:
-        """Raises Rejected if the sender's list is not of this source's events."""
-        services, source, endpoints = self.services, self.source, self.client.endpoints()
-        ours = [each for each in endpoints if each.url is None or is_ours(each.url, source, self.stack)]
+        """Return the sender's webhook that calls this source, and note its subscriptions.
+
+        Raises Rejected if there is none, because the inbox must not run events that were meant for another endpoint.
+        """
+        services, source = self.services, self.source
+        endpoints = self.client.endpoints()
+        ours = [each for each in endpoints if each.url is None or _calls_source(each.url, source, self.stack)]
         if not ours:
             urls = [str(each.url) for each in endpoints]
             seen = Elsewhere(self.settings.endpoint, tuple(map(digest, urls)), now)
             self._change_state(lambda state: replace(state, elsewhere=seen))
-            raise Rejected("request-refused", mismatch(urls, source, self.stack))
-        if self.client.partner_field and latest_delivery_has(services, source, self.client.partner_field):
+            raise Rejected("request-refused", _describe_mismatch(urls, source, self.stack))
+        if self.client.partner_field and _latest_delivery_has(services, source, self.client.partner_field):
             raise Rejected("request-refused", "the webhook is a partner app's, and it lists no merchant's events")
-        endpoint, before = max(ours, key=lambda each: each.is_on), self.state.elsewhere
-        # If the owner corrected inbox.toml and left the webhook as it was, its events were ours all along.
+        endpoint = max(ours, key=lambda each: each.is_on)
+        before = self.state.elsewhere
+        # A webhook that called another URL was pointed here only if that URL has changed. If the owner corrected
+        # inbox.toml instead, the webhook's events were ours all along.
         if before and before.endpoint == self.settings.endpoint and digest(str(endpoint.url)) not in before.urls:
-            pointed_at = first_delivery_at(services, source, before.seen_at) or now
+            pointed_at = _first_delivery_at(services, source, before.seen_at) or now
             self._change_state(lambda state: rules.pointed_here(state, pointed_at, now))
         types = None if endpoint.types is None else tuple(sorted(endpoint.types))
         self._change_state(lambda state: replace(rules.with_subscriptions(state, types), elsewhere=None))
         return endpoint
 
     def _read(self, endpoint: Endpoint, asked: float | None, now: float) -> None:
+        """Choose the scan's period, and take in the events that the sender lists for it."""
         ids_changed_at = period.ids_changed_at(self.services, self.source)
         if self.state.checked_to is None:
             self._start_at_first_delivery(max(endpoint.created_at, ids_changed_at), now)
-        memory = period.of_memory(now, ids_changed_at)
-        limit = max(memory, period.of_sender(now, self.client.keeps_for, endpoint.created_at, self.state))
+        memory = period.memory_limit(now, ids_changed_at)
+        limit = max(memory, period.sender_limit(now, self.client.keeps_for, endpoint.created_at, self.state))
         self.scan = period.planned(self.scan, self.state, asked, limit, now)
         if not endpoint.is_on:
             missing_since = self.scan.since if self.client.lists_deliveries else None
@@ -176,16 +190,21 @@ class _Run:
         self._read_pages(self._intake(endpoint, memory.time), max(self.scan.since, math.ceil(limit.time)))
 
     def _start_at_first_delivery(self, earliest: float, now: float) -> None:
-        """Until a delivery arrives, the sender may still be pointed at an endpoint that handles every event."""
-        first = first_delivery_at(self.services, self.source)
+        """Start catch-up no earlier than the source's first delivery.
+
+        Until a delivery arrives, the sender may still be pointed at an older endpoint that handles every event.
+        """
+        first = _first_delivery_at(self.services, self.source)
         start = max(earliest, first or now)
         self._change_state(lambda state: replace(rules.started_later(state, start), awaits_delivery=not first))
 
     def _intake(self, endpoint: Endpoint, oldest: float) -> Intake:
         filters: list[Sequence[str]] = [self.settings.types or ["*"]]
-        if not self.client.lists_deliveries:  # What was sent was meant to run.
+        # A list of deliveries holds only what was sent to this webhook. A list of the account's events holds more.
+        if not self.client.lists_deliveries:
             oldest = max(oldest, self.scan.oldest)
-            filters.append(["*"] if endpoint.types is None else endpoint.types)
+            if endpoint.types is not None:
+                filters.append(endpoint.types)
         return Intake(
             services=self.services,
             source=self.source,
@@ -200,7 +219,7 @@ class _Run:
 
     def _read_pages(self, intake: Intake, since: int) -> None:
         until = self.scan.until
-        if since >= until:  # There is nothing to read yet, but a wrong key is best told at once.
+        if since >= until:  # There is nothing to read yet, but one call shows at once whether the API key works.
             self.client.page(until - 1, until, "")
             return
         while cursor := self._take(intake, self.client.page(since, until, self.scan.cursor)):
@@ -212,7 +231,7 @@ class _Run:
                 raise OutOfTime
 
     def _take(self, intake: Intake, page: Page) -> str | None:
-        """Returns the next page's cursor."""
+        """Take in a page, add its counts to the scan, and return the next page's cursor."""
         try:
             intake.take(page.rows)
         except (RetryLater, Rejected, OSError):
@@ -227,8 +246,12 @@ class _Run:
         self.scan = replace(counted.noting(*tally.findings), has_unfetched=counted.has_unfetched or tally.has_unfetched)
 
     def _conclude(self) -> None:
-        """The state is written first: after a crash between the two writes, the last page is only read again."""
-        scan, now = self.scan, self.services.clock()
+        """Store the outcome of a finished or refused scan.
+
+        The state is written before the scan, so a crash between the two writes only has the last page read again.
+        """
+        scan = self.scan
+        now = self.services.clock()
         awaited = [event_id for finding in self.state.findings for event_id in finding.ids]
         arrived = set(listed_events.stored(self.services, self.source.name, awaited))
         self._change_state(lambda state: rules.without_arrived(rules.after_scan(state, scan, now), arrived))
@@ -242,6 +265,7 @@ class _Run:
         )
 
     def _change_state(self, rule: Callable[[CatchUpState], CatchUpState]) -> None:
+        """Apply a rule to the source's state. A dry run applies it only in memory."""
         if self.dry_run:
             self.state = rule(self.state)
         else:
@@ -254,43 +278,44 @@ class _Run:
         self.scan = saved
 
 
-_URLS_SHOWN = 3
-
-
-def is_ours(url: str, source: Source, stack: Stack) -> bool:
-    """Each of the source's paths counts, under the stack's base URL and under the source's own `url`."""
+def _calls_source(url: str, source: Source, stack: Stack) -> bool:
+    """Return whether a webhook's URL leads to one of the source's paths, under the stack's URL or the source's own."""
     host, path = _host_and_path(url)
     ours = [f"{stack.base_url.rstrip('/')}/{each}" for each in source.paths]
     if source.url:
         ours += [source.url_for(each, "") for each in source.paths]
-    # The gateway's own host goes on working beside a custom domain.
+    # API Gateway's own host name still reaches the inbox when the stack has a custom domain.
     is_at_gateway = host.startswith(f"{stack.api}.execute-api.") and path.rpartition("/")[2] in source.paths
     return is_at_gateway or (host, path) in map(_host_and_path, ours)
 
 
 def _host_and_path(url: str) -> tuple[str, str]:
-    """The port is left out, since `inbox dev` may be on any."""
+    """Return the parts of a URL that are compared. The port is left out, since `inbox dev` may listen on any."""
     parts = urlsplit(url.strip())
     host = "localhost" if is_loopback(parts.hostname) else parts.hostname
     return host or "", unquote(parts.path).rstrip("/")
 
 
-def mismatch(urls: Sequence[str], source: Source, stack: Stack) -> str:
-    """It quotes only the hosts, since the path or the query of another service's URL may hold a secret."""
+def _describe_mismatch(urls: Sequence[str], source: Source, stack: Stack) -> str:
+    """Say where the webhooks point instead. Only hosts are quoted, since another URL's path may hold a secret."""
     hosts = sorted({urlsplit(url.strip()).hostname or "no host" for url in urls})
     ours = urlsplit(source.url or f"{stack.base_url.rstrip('/')}/{source.paths[0]}")
-    theirs = f"the webhook calls another URL, on {' or '.join(hosts[:_URLS_SHOWN])}" if urls else "it has no webhook"
+    theirs = "it has no webhook"
+    if urls:
+        theirs = f"the webhook calls another URL, on {' or '.join(hosts[:_HOSTS_SHOWN])}"
     return f"{theirs}, and this source is at {ours.hostname}{ours.path}"
 
 
-def first_delivery_at(services: Services, source: Source, since: float = 0) -> float | None:
+def _first_delivery_at(services: Services, source: Source, since: float = 0) -> float | None:
     return next((entry.received_at for entry in _deliveries(services, source, since, latest_first=False)), None)
 
 
-def latest_delivery_has(services: Services, source: Source, field: str) -> bool:
-    """False if its payload is no longer kept."""
+def _latest_delivery_has(services: Services, source: Source, field: str) -> bool:
+    """Return whether the payload of the source's latest delivery is still kept and has this field."""
     latest = next(_deliveries(services, source, 0, latest_first=True), None)
-    record = services.table.get(EventRecord, latest.pk) if latest else None
+    if latest is None:
+        return False
+    record = services.table.get(EventRecord, latest.pk)
     if record is None or not (body := services.store.body(record)):
         return False
     try:
@@ -300,5 +325,6 @@ def latest_delivery_has(services: Services, source: Source, field: str) -> bool:
 
 
 def _deliveries(services: Services, source: Source, since: float, *, latest_first: bool) -> Iterator[TimelineEntry]:
+    """Yield the source's events that the sender delivered, leaving out those from catch-up or a file."""
     entries = services.indexes().timeline([source.name], since, latest_first=latest_first, expect=1)
     return (entry for entry in entries if origin_of(entry.key_id) in ("delivery", "quarantine"))

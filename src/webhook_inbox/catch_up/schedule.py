@@ -1,6 +1,7 @@
-"""A run of catch-up is an internal event, so it has a lease and retries like any job.
+"""Starts runs of catch-up, on the watchdog's schedule or at an operator's request, and follows the latter.
 
-It shares the canary's source, which no command shows, and which 0.1.0 closes unread after a rollback.
+A run is an internal event that the processor handles, so it has a lease and retries like any job. Only the processor
+may read the sender's API key.
 """
 
 from functools import partial
@@ -25,16 +26,16 @@ _EARLY = 5
 
 
 class Request(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The internal event's body."""
+    """The body of the internal event that asks for a run."""
 
     source: str
     name: str = ""
-    """Empty for a scheduled run."""
+    """A random id for an operator's run. A scheduled run has none."""
     since: float | None = None
     dry_run: bool = False
     base_url: str = ""
     api: str = ""
-    """As in `Stack`. The template cannot give them to the processor, since the gateway is made after it."""
+    """`base_url` and `api` are copied from `Stack`. The processor is created before the gateway, so it lacks them."""
 
     @property
     def event_id(self) -> str:
@@ -42,7 +43,7 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def settings_of(services: Services, source: Source) -> CatchUp:
-    """Raises ConfigError if catch-up may not run for this source."""
+    """Return the source's catch-up settings. Raises ConfigError if catch-up may not run for this source."""
     if not (settings := source.catch_up):
         raise ConfigError(f'Source "{source.name}" has no catch-up. Add [sources.{source.name}.catch_up], and deploy.')
     if services.stack.is_local and settings.api_url and not settings.is_on_this_machine:
@@ -54,15 +55,19 @@ def settings_of(services: Services, source: Source) -> CatchUp:
 
 
 def is_scheduled(services: Services, settings: CatchUp) -> bool:
-    """Local mode cannot know where a listing of the user's own leads, so it runs one only when asked."""
+    """Return whether the watchdog starts runs by itself.
+
+    Local mode schedules only runs that ask a server on this machine. It cannot know what an `@app.catch_up` function
+    calls, so such a function runs only on request.
+    """
     return not services.stack.is_local or settings.is_on_this_machine
 
 
 def schedule(services: Services, source: str, every: float) -> None:
-    """Start a run if one is due. A source's scheduled runs take turns in one item, so they cannot pile up."""
+    """Start a run if one is due. A source's scheduled runs all reuse one item, so they cannot pile up."""
     wanted = event_for(services, Request(source))
     last = services.table.get(EventRecord, wanted.pk)
-    if last is None:  # So that it comes to be behind even if no run gets as far as the sender.
+    if last is None:  # Note the start now, so that catch-up is reported as behind even if no run reaches the sender.
         services.table.change(services.table.load(blank_state(source)), partial(started, now=services.clock()))
     if last is None or (last.status not in UNFINISHED and wanted.received_at - last.received_at >= every - _EARLY):
         services.table.put(replace(wanted, rev=last.rev if last else ""))
@@ -81,17 +86,18 @@ def event_for(services: Services, request: Request) -> EventRecord:
 
 
 def states(services: Services) -> dict[str, CatchUpState]:
-    """Of the sources that have catch-up."""
+    """Return the stored state of each source that has catch-up."""
     sources = services.config.sources.items()
     return {name: services.table.load(blank_state(name)) for name, source in sources if source.catch_up}
 
 
 class Progress(NamedTuple):
+    """How far an operator's run has got."""
+
     scan: Scan
-    """Its counts and findings so far."""
     is_started: bool
     delay: str
-    """Why it is not reading just now, if that is known."""
+    """Why the run is not reading just now, if that is known."""
 
     @property
     def is_over(self) -> bool:
@@ -99,7 +105,10 @@ class Progress(NamedTuple):
 
 
 def start(services: Services, source: Source, since: float | None = None, *, dry_run: bool = False) -> Request:
-    """Without `since`, it reads what a scheduled run would. Raises ConfigError if it may not run."""
+    """Start an operator's run. Without `since`, it reads what a scheduled run would.
+
+    Raises ConfigError if catch-up may not run for this source.
+    """
     settings_of(services, source)
     if since is not None and since > services.clock():
         raise ConfigError('That time is in the future. Write "2h" for two hours ago; a date and time is in UTC.')
@@ -109,8 +118,8 @@ def start(services: Services, source: Source, since: float | None = None, *, dry
 
 
 def progress(services: Services, request: Request) -> Progress:
-    """Raises InboxError if the processor has given up."""
-    # The job is read first: one that has ended has saved its scan.
+    """Return how far an operator's run has got. Raises InboxError if the processor has given up."""
+    # The job is read before the scan, so if the job has ended, the scan that we read is its final one.
     job = services.table.get(EventRecord, event_key(CANARY, request.event_id))
     scan = services.table.load(blank_scan(request.source, request.name))
     found = Progress(scan, bool(job and job.attempts), _delay(job, services.clock()) if job else "")
@@ -124,25 +133,28 @@ def progress(services: Services, request: Request) -> Progress:
 
 
 def period_of(scan: Scan) -> str:
-    """Empty if the scan checked none."""
+    """Describe the period that the scan checked, or return an empty string if it checked none."""
     if scan.status == "finished" and scan.since < scan.until:
         return f"from {iso(scan.since)} to {iso(scan.until)}"
     return ""
 
 
 def left_out_of(scan: Scan) -> str:
-    """What an operator may have expected the scan to check, and why it did not."""
+    """Describe what an operator may have expected the scan to check, and why it did not."""
     if scan.status == "finished" and not period_of(scan) and not scan.left_out:
         return "There is nothing to check yet: catch-up leaves out the last five minutes. Ask for a longer period."
     return scan.left_out
 
 
 def _delay(job: EventRecord, now: float) -> str:
+    """Say why the run is waiting for another attempt, or return an empty string."""
     if job.status != "retrying":
         return ""
     if error := _error(job):
         return f"An attempt failed, and another follows. {error}"
-    return f"The sender has asked for a pause until {iso(job.starts_at)}." if job.starts_at - now > 1 else ""
+    if job.starts_at - now > 1:
+        return f"The sender has asked for a pause until {iso(job.starts_at)}."
+    return ""
 
 
 def _error(job: EventRecord) -> str:

@@ -1,4 +1,7 @@
-"""The built-in clients: one for each sender whose API lists its past events."""
+"""The built-in clients, one for each sender whose API lists its past events.
+
+The settings that each needs in inbox.toml are in `config.catch_up.VENDORS`.
+"""
 
 import re
 from base64 import b64encode
@@ -19,11 +22,11 @@ class Stripe(BuiltInClient):
     """Stripe's snapshot events: https://docs.stripe.com/api/events/list"""
 
     keeps_for = 30 * DAY
-    calls_a_minute = 600  # It allows 1,500, which the account's own code shares.
+    calls_a_minute = 600  # Stripe allows 1,500, which the account's own code shares.
 
     def endpoints(self) -> list[Endpoint]:
         found = self.get(f"v1/webhook_endpoints/{self.settings.endpoint}").value
-        if found.get("application"):  # The list has the platform's own events, which this endpoint is never sent.
+        if found.get("application"):  # Stripe lists the platform's own events, which a Connect webhook never gets.
             raise Rejected("request-refused", "the endpoint is for Connect, whose accounts' events it does not list")
         endpoint = Endpoint(
             url=found["url"],
@@ -38,7 +41,10 @@ class Stripe(BuiltInClient):
         window = {"created[gte]": since, "created[lte]": until}
         reply = self.get("v1/events", **window, limit=100, starting_after=cursor)
         events = list(reply["data"])
-        return Page([Listed(each.raw) for each in events], events[-1]["id"].value if reply["has_more"].value else None)
+        rows = [Listed(each.raw) for each in events]
+        if not reply["has_more"].value:
+            return Page(rows, None)
+        return Page(rows, events[-1]["id"].value)
 
 
 _NEXT_CURSOR = re.compile(r'[?&]cursor=([^&>]+)[^>]*>;\s*rel="next"')
@@ -49,36 +55,41 @@ class GitHub(BuiltInClient):
 
     keeps_for = 3 * DAY
     lists_deliveries = True
-    calls_a_minute = 600  # It allows about 900.
+    calls_a_minute = 600  # GitHub allows about 900.
 
     def endpoints(self) -> list[Endpoint]:
-        """A webhook subscribes to an event with all of its actions, and every webhook is sent `ping`."""
+        """Return the webhook. A subscription covers all of an event's actions, and every webhook is sent `ping`."""
         found = self.get(self.settings.endpoint).value
         types = [pattern for name in (*found["events"], "ping") for pattern in (name, f"{name}.*")]
         return [Endpoint(found["config"]["url"], found["active"], types)]
 
     def page(self, since: int, until: int, cursor: str) -> Page:
-        """It has no filter by time, and lists the newest first."""
+        """Return a page of deliveries. GitHub has no filter by time and lists the newest first, so stop at `since`."""
         reply, headers = self.request(f"{self.settings.endpoint}/deliveries", per_page=100, cursor=cursor)
         rows = [(datetime.fromisoformat(row["delivered_at"].value).timestamp(), row.value) for row in reply]
         stubs = [Stub(row["guid"], partial(self._fetch, row)) for time, row in rows if since <= time <= until]
         link = _NEXT_CURSOR.search(headers.get("link", ""))
-        return Page(stubs, unquote(link[1]) if link and any(time >= since for time, _ in rows) else None)
+        if link and any(time >= since for time, _ in rows):
+            return Page(stubs, unquote(link[1]))
+        return Page(stubs, None)
 
     def _fetch(self, row: dict[str, Any]) -> Listed | None:
         request = self.get(f"{self.settings.endpoint}/deliveries/{int(row['id'])}")["request"]
         headers = {"X-GitHub-Event": row["event"], **(request["headers"].value or {})}
-        return Listed(request["payload"].raw, row["guid"], headers=headers) if request["payload"].value else None
+        if not request["payload"].value:
+            return None
+        return Listed(request["payload"].raw, row["guid"], headers=headers)
 
 
 class PayPal(BuiltInClient):
     """A PayPal app's events: https://developer.paypal.com/docs/api/webhooks/v1/"""
 
     keeps_for = 30 * DAY
-    calls_a_minute = 300  # It states no limit.
+    calls_a_minute = 300  # PayPal states no limit.
     _token = ""
 
     def token(self) -> str:
+        """Exchange the client ID and secret for an access token, once for each run."""
         if not self._token:
             basic = f"Basic {b64encode(self.key().encode()).decode()}"
             headers = {"Authorization": basic, "Content-Type": "application/x-www-form-urlencoded"}
@@ -91,10 +102,10 @@ class PayPal(BuiltInClient):
         return [Endpoint(found["url"].value, types=[each["name"].value for each in found["event_types"]])]
 
     def page(self, since: int, until: int, cursor: str) -> Page:
-        """The cursor is the query of the "next" link, whose host is not used."""
+        """Return a page of events. The cursor is the query of PayPal's "next" link, whose host is not used."""
         first = {"start_time": rfc3339(since), "end_time": rfc3339(until), "page_size": "100"}
         reply = self.get("v1/notifications/webhooks-events", **first | dict(parse_qsl(cursor)))
-        if reply.value.get("count") == 0:  # Its schema then lets it leave out the list.
+        if reply.value.get("count") == 0:  # PayPal's schema allows such a reply to have no "events".
             return Page([], None)
         links = {link["rel"]: urlsplit(link["href"]).query for link in reply.value.get("links", ())}
         return Page([Listed(each.raw) for each in reply["events"]], links.get("next"))
@@ -105,10 +116,13 @@ class Paddle(BuiltInClient):
 
     keeps_for = 90 * DAY
     lists_deliveries = True
-    calls_a_minute = 200  # It allows 240.
+    calls_a_minute = 200  # Paddle allows 240.
 
     def endpoints(self) -> list[Endpoint]:
-        """The reply also holds the signing secret, so an owner may keep that permission from the key."""
+        """Return the webhook, if the key may read it.
+
+        Paddle's reply also holds the signing secret, so an owner may choose not to give the key that permission.
+        """
         try:
             found = self.get(f"notification-settings/{self.settings.endpoint}")["data"].value
         except Rejected as rejection:
@@ -120,8 +134,11 @@ class Paddle(BuiltInClient):
     def page(self, since: int, until: int, cursor: str) -> Page:
         wanted = {"notification_setting_id": self.settings.endpoint, "from": rfc3339(since), "to": rfc3339(until)}
         reply = self.get("notifications", **wanted, order_by="id[asc]", per_page=50, after=cursor)
-        rows, has_more = list(reply["data"]), reply["meta"]["pagination"]["has_more"].value
-        return Page([Listed(row["payload"].raw) for row in rows], rows[-1]["id"].value if has_more else None)
+        notifications = list(reply["data"])
+        rows = [Listed(each["payload"].raw) for each in notifications]
+        if not reply["meta"]["pagination"]["has_more"].value:
+            return Page(rows, None)
+        return Page(rows, notifications[-1]["id"].value)
 
 
 class GoCardless(BuiltInClient):
@@ -129,7 +146,7 @@ class GoCardless(BuiltInClient):
 
     keeps_for = 18 * 30 * DAY
     partner_field = "links.organisation"
-    calls_a_minute = 500  # It allows 1,000.
+    calls_a_minute = 500  # GoCardless allows 1,000.
     headers = MappingProxyType({"GoCardless-Version": "2015-07-06"})
 
     def page(self, since: int, until: int, cursor: str) -> Page:
@@ -143,29 +160,33 @@ class Polar(BuiltInClient):
 
     keeps_for = 90 * DAY
     lists_deliveries = True
-    calls_a_minute = 90  # Its sandbox allows 100.
+    calls_a_minute = 90  # Polar's sandbox allows 100.
 
     def endpoints(self) -> list[Endpoint]:
-        """This call answers 404 for an unknown endpoint, whose deliveries would only be an empty list."""
+        """Return the webhook. A wrong id gets a 404 here, whereas its list of deliveries would only be empty."""
         found = self.get(f"v1/webhooks/endpoints/{self.settings.endpoint}").value
         return [Endpoint(found["url"], found["enabled"], found["events"])]
 
     def page(self, since: int, until: int, cursor: str) -> Page:
-        number, window = int(cursor or 1), {"start_timestamp": rfc3339(since), "end_timestamp": rfc3339(until)}
+        number = int(cursor or 1)
+        window = {"start_timestamp": rfc3339(since), "end_timestamp": rfc3339(until)}
         reply = self.get("v1/webhooks/deliveries", endpoint_id=self.settings.endpoint, **window, limit=100, page=number)
-        rows = [_row(each["webhook_event"].value) for each in reply["items"]]
-        return Page(rows, str(number + 1) if number < reply["pagination"]["max_page"].value else None)
+        rows = [self._row(each["webhook_event"].value) for each in reply["items"]]
+        if number >= reply["pagination"]["max_page"].value:
+            return Page(rows, None)
+        return Page(rows, str(number + 1))
 
-
-def _row(event: dict[str, Any]) -> Listed | Stub:
-    return Listed(event["payload"], event["id"]) if event["payload"] else Stub(event["id"], lambda: None)
+    def _row(self, event: dict[str, Any]) -> Listed | Stub:
+        if not event["payload"]:  # Polar still lists an event whose body it no longer has.
+            return Stub(event["id"], lambda: None)
+        return Listed(event["payload"], event["id"])
 
 
 class WorkOS(BuiltInClient):
     """A WorkOS environment's events: https://workos.com/docs/reference/events"""
 
     keeps_for = 30 * DAY
-    calls_a_minute = 600  # It allows 6,000.
+    calls_a_minute = 600  # WorkOS allows 6,000.
 
     def endpoints(self) -> list[Endpoint]:
         return [
@@ -179,12 +200,15 @@ class WorkOS(BuiltInClient):
         ]
 
     def page(self, since: int, until: int, cursor: str) -> Page:
-        """Later pages have no start but the cursor, so they must go forward in time."""
-        start = {"after": cursor} if cursor else {"range_start": rfc3339(since)}  # It refuses the two together.
+        """Return a page of events, oldest first, because later pages have only the cursor to say where they start."""
+        # WorkOS refuses a request that has both a cursor and a start.
+        start = {"after": cursor} if cursor else {"range_start": rfc3339(since)}
         types = ",".join(self.settings.types)
         reply = self.get("events", events=types, **start, range_end=rfc3339(until), order="asc", limit=100)
         rows = [Listed(each.raw) for each in reply["data"]]
-        return Page(rows, reply["list_metadata"].value.get("after") if rows else None)
+        if not rows:
+            return Page(rows, None)
+        return Page(rows, reply["list_metadata"].value.get("after"))
 
 
 CLIENTS: dict[str, type[BuiltInClient]] = {
@@ -199,7 +223,7 @@ CLIENTS: dict[str, type[BuiltInClient]] = {
 
 
 def client_for(source: Source, settings: CatchUp, listing: Listing | None, clock: Clock) -> Client:
-    """A client for one run. `listing` is the source's `@app.catch_up` function, which outranks a built-in client."""
+    """Return a client for one run. `listing`, the source's `@app.catch_up` function, outranks a built-in client."""
     if listing:
         return OwnListing(listing)
     if not settings.secret:

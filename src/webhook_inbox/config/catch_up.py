@@ -1,4 +1,4 @@
-"""A source's `catch_up` table, and what each sender's API needs from its owner."""
+"""Reads a source's `catch_up` table in inbox.toml, and lists what each sender's API needs from its owner."""
 
 import re
 from typing import Any, NamedTuple
@@ -14,22 +14,24 @@ from webhook_inbox.senders.declare.toml_tables import convert, within
 from webhook_inbox.senders.extract.listed import plain_ids
 
 _DEFAULT_EVERY = 15 * units.MINUTE
-# The watchdog, which schedules it, runs each minute.
+# The watchdog schedules catch-up, and runs once a minute.
 _SHORTEST_EVERY = units.MINUTE
-# GitHub keeps three days, so one failed run still leaves time for another.
+# GitHub keeps deliveries for three days, so one failed run still leaves time for another.
 _LONGEST_EVERY = units.DAY
 
 
 class Vendor(NamedTuple):
+    """The settings that a sender's built-in client needs. The clients are in `catch_up.vendors`."""
+
     title: str
     api_url: str
     permission: str
-    """The least that the API key needs."""
+    """Describes the least powerful API key that works."""
     endpoint_form: str = ""
-    """Empty where the API lists the whole account's events, and needs no endpoint to be named."""
+    """The pattern that `endpoint` must match. It is empty if the API lists the whole account's events."""
     endpoint_example: str = ""
     needs_types: bool = False
-    """Its API lists only the types that it is given."""
+    """Whether the API lists only the event types that a request names."""
 
 
 VENDORS = {
@@ -82,15 +84,20 @@ class _Table(Struct, forbid_unknown_fields=True):
 
 
 def read(written: object, sender: Sender) -> CatchUp | None:
-    """Raises ConfigError, which names the key and the fix. With false, an environment goes without."""
+    """Return the settings in a `catch_up` table, or None for `catch_up = false`, which switches catch-up off.
+
+    Raises ConfigError, which names the key and the fix.
+    """
     if written is False:
         return None
     with within("catch_up"):
         if not isinstance(written, dict):
             raise ValueError("write a table, which starts with the line [sources.NAME.catch_up], or false.")
-        check_identity(sender)
-        table, vendor = convert(written, _Table), VENDORS.get(sender.name)
-        types, every = _types(table.types, vendor), _every(table.every)
+        _check_identity(sender)
+        table = convert(written, _Table)
+        vendor = VENDORS.get(sender.name)
+        types = _types(table.types, vendor)
+        every = _every(table.every)
         if vendor is None:
             if unused := sorted(written.keys() - {"types", "every"}):
                 raise ValueError(
@@ -107,8 +114,8 @@ def read(written: object, sender: Sender) -> CatchUp | None:
         )
 
 
-def check_identity(sender: Sender) -> None:
-    """Raises ValueError if no listed event could be matched with its delivery, so that each would run twice."""
+def _check_identity(sender: Sender) -> None:
+    """Raise ValueError if a listed event could not be matched with its delivery, since each would then run twice."""
     if not plain_ids(sender):
         raise ValueError(
             f"deliveries of {sender.name} have no id that a listed event could match, so each would run twice. "
@@ -117,7 +124,7 @@ def check_identity(sender: Sender) -> None:
 
 
 def _secret(name: str, sender: Sender, vendor: Vendor) -> str:
-    # A key that was pasted here has capitals, a colon or more characters. It is not quoted back.
+    # An API key pasted here by mistake has mixed case, a colon or over 40 characters. The error must not quote it.
     if not re.fullmatch("[a-z][a-z0-9_-]{0,39}|[A-Z][A-Z0-9_-]{0,39}", name):
         raise ValueError(
             f'secret: write the name of a handler secret, such as secret = "{sender.name}_api_key", and never the key. '
