@@ -2,7 +2,7 @@
 
 from webhook_inbox.model.item import Format2Item
 
-# Two different ones are enough to show that one is a stranger's.
+# Two different keys are enough to show that one of them is a stranger's.
 MOST_CANDIDATES = 2
 
 

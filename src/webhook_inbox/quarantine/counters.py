@@ -1,4 +1,7 @@
-"""The counters of refusals and of the quarantine. They are added to in place, since the receiver may read nothing."""
+"""Counts each source's refusals by reason and minute, and counts how full its quarantine is.
+
+The counters are added to in place, because the receiver has no permission to read the table.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -16,26 +19,31 @@ from webhook_inbox.model.item import Format2Item, random_id
 from webhook_inbox.model.versions import check_version
 from webhook_inbox.units import DAY, HOUR
 
-# Refusals with no good delivery after them are forgotten at last, so that a stranger's do not stand for ever.
+# Refusals are forgotten after a day even if no good delivery follows, so a stranger cannot cause an endless alert.
 REMEMBERED_FOR = DAY
-# What one source's quarantine holds at most. These bound what a forger can make its owner pay.
+# One source's quarantine holds at most this much, which bounds what a forger can make the owner pay.
 MOST_REQUESTS = 10_000
 MOST_BYTES = 1024**3
-# Only requests of up to this many stored bytes may take the second half of that room. It holds MOST_REQUESTS of them,
-# so large forgeries cannot shut out a delivery of the usual size.
+# Only requests of up to this many bytes may use the second half of MOST_BYTES. That half has room for MOST_REQUESTS of
+# them, so large forgeries cannot shut out a delivery of the usual size.
 SMALL_REQUEST = 50_000
 
+_VERSION = {"N": "2"}
+_IS_READABLE = "attribute_not_exists(v) OR v = :v"
+# DynamoDB limits an expression to 4 KB, and each counter takes about a dozen bytes.
+_COUNTERS_A_WRITE = 200
+
 Fate = Literal["refused", "unkept", "recovered"]
-"""A refused request is counted again if the quarantine could not take it, or once it has passed the check."""
+"""A refused request is also counted as "unkept" if the quarantine cannot take it, and as "recovered" if readmitted."""
 
 
 class Counted(NamedTuple):
-    """What one counter counts. An item for each source and hour holds them."""
+    """Identifies one counter. All of a source's counters for one hour are in one item."""
 
     fate: Fate
     reason: str
     minute: int
-    """Its start, in Unix seconds."""
+    """The start of the minute, in Unix seconds."""
 
     @classmethod
     def at(cls, fate: Fate, reason: str, time: float) -> "Counted":
@@ -43,7 +51,7 @@ class Counted(NamedTuple):
 
 
 class Occupancy(Format2Item, frozen=True, kw_only=True, tag="occupancy"):
-    """How full a source's quarantine is. The receiver adds to it before each put, and the watchdog recounts."""
+    """How full a source's quarantine is. The receiver adds to it before each put, and the watchdog recounts it."""
 
     requests: int = 0
     size: int = 0
@@ -55,7 +63,7 @@ def occupancy_key(source: str) -> str:
 
 
 class Losses(Struct, frozen=True, omit_defaults=True):
-    """A source's refusals that still say something about it."""
+    """A source's recent refusals that have not been recovered."""
 
     reasons: dict[str, int] = {}
     first_at: float = 0
@@ -63,20 +71,14 @@ class Losses(Struct, frozen=True, omit_defaults=True):
 
 
 class Refusals(Format2Item, frozen=True, kw_only=True, tag="losses"):
-    """What the watchdog last made of the counters."""
+    """The `Losses` of every source, as the watchdog last worked them out from the counters."""
 
     pk: str = "control#refusals"
     sources: dict[str, Losses] = {}
 
 
-_VERSION = {"N": "2"}
-_IS_READABLE = "attribute_not_exists(v) OR v = :v"
-# An expression may have 4 KB, and each counter takes about a dozen bytes of it.
-_COUNTERS_A_WRITE = 200
-
-
 def add(table: Table, source: str, counts: Mapping[Counted, int]) -> None:
-    """One write for each hour that the counts fall in."""
+    """Add the counts to the stored counters, with one write for each hour that they fall in."""
     for hour, of_hour in groupby(sorted(counts, key=_hour_of), _hour_of):
         named = [(f"{each.fate}:{each.reason}:{(each.minute - hour) // 60}", counts[each]) for each in of_hour]
         for chunk in chunks(named, _COUNTERS_A_WRITE):
@@ -101,7 +103,7 @@ def _add_to_hour(table: Table, source: str, hour: int, counts: list[tuple[str, i
 
 
 def read(table: Table, since: Mapping[str, float], until: float) -> dict[str, Counter[Counted]]:
-    """For each source, the counters of every minute that overlaps its time in `since` and `until`."""
+    """Return each source's counters for every minute from its time in `since` up to `until`."""
     keys = [
         _hour_key(source, hour)
         for source, start in since.items()
@@ -112,7 +114,7 @@ def read(table: Table, since: Mapping[str, float], until: float) -> dict[str, Co
         check_version("item", attributes.version(item))
         _, source, hour = item["pk"]["S"].split("#")
         for name, value in item.items():
-            if ":" not in name:
+            if ":" not in name:  # The attribute is the item's key, kind, version or expiry, and not a counter.
                 continue
             fate, reason, minute = name.split(":")
             counted = Counted(cast(Fate, fate), reason, int(hour) + 60 * int(minute))
@@ -122,14 +124,14 @@ def read(table: Table, since: Mapping[str, float], until: float) -> dict[str, Co
 
 
 def occupied(table: Table, sources: Iterable[str]) -> list[str]:
-    """The sources whose quarantines hold a request."""
+    """Return the sources whose quarantines hold a request."""
     by_key = {occupancy_key(source): source for source in sources}
     items = table.batch_get([attributes.key(pk) for pk in by_key])
     return sorted(by_key[item["pk"]["S"]] for item in items if "requests" in item)
 
 
 def reserve(table: Table, source: str, size: int, now: float) -> bool:
-    """Take room for one request in the source's quarantine. False if there is none."""
+    """Take room for one request of `size` bytes in the source's quarantine. Return False if there is none."""
     most_bytes = MOST_BYTES if size <= SMALL_REQUEST else MOST_BYTES // 2
     has_place = "attribute_not_exists(requests) OR requests < :most"
     has_room = "attribute_not_exists(#size) OR #size <= :room"

@@ -1,4 +1,4 @@
-"""The only way out of quarantine and into the inbox: pass the sender's check, as of the request's arrival."""
+"""Lets a quarantined request into the inbox once it passes its sender's check, as of the time of its arrival."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -22,27 +22,34 @@ from webhook_inbox.senders import Key, Refused
 from webhook_inbox.senders.types import LEARNED, Certificates
 
 Verdict = Literal["recovered", "known", "refused", "undecided", "gone"]
-"""A known request is right but holds no new event. An undecided one needs a certificate that could not be fetched."""
+"""A "known" request passes but has no new event. An "undecided" one needs a certificate that could not be fetched."""
 
-# What is left of a batch after this many seconds goes to the spool.
+# A batch's events are stored one by one for this many seconds, and the rest go to the spool.
 _LONGEST_ADMITTING = 2
 # A body that stays refused is parsed only up to this size, so that forgeries cannot use up the watchdog's run.
 _LARGEST_TRACED = 256 * 1024
 
 
 def keys_for(request: RefusedRequest, keys: Sequence[Key]) -> Sequence[Key]:
-    """The keys that may release this request. Nothing else decides that.
+    """Return the keys that may readmit this request.
 
-    A stranger could have supplied a learned key, and that stranger's earlier forgeries must not run.
+    A key that was learned from a handshake counts only for requests that came after it. A stranger could have supplied
+    that key, and that stranger's earlier forgeries must not run.
     """
     return [key for key in keys if not key.id.startswith(LEARNED) or key.added_at <= request.received_at]
 
 
 class Readmission:
-    """Verifies one source's kept requests again. Use it in `with`, whose end takes them off the count of refusals."""
+    """Verifies one source's quarantined requests again, and stores the events of those that pass.
+
+    On leaving the `with` block, readmitted requests are subtracted from the count of refusals.
+    """
 
     def __init__(self, services: Services, source: Source, keys: Sequence[Key], certificates: Certificates) -> None:
-        self._services, self._source, self._keys, self._certificates = services, source, keys, certificates
+        self._services = services
+        self._source = source
+        self._keys = keys
+        self._certificates = certificates
         self._quarantine = Quarantine(services, source.name)
         self._passed = Counter[Counted]()
 
@@ -53,14 +60,17 @@ class Readmission:
         counters.add(self._services.table, self._source.name, self._passed)
 
     def may_pass(self, key: str) -> bool:
-        """It stores no event, so many may be asked at once."""
+        """Return whether the request is worth an `attempt`. This stores no event, so it is safe to call in parallel."""
         try:
             return self._verified(key) is not None
         except Refused as refused:
             return refused.reason == "unavailable"
 
     def attempt(self, key: str) -> Verdict:
-        """The events are stored before the request is deleted, and a repeat finds them to be duplicates."""
+        """Verify a request, and if it passes, store its events and delete it.
+
+        The events are stored first. After a crash between the two steps, the next attempt finds them to be duplicates.
+        """
         try:
             if (verified := self._verified(key)) is None:
                 return "gone"
@@ -73,7 +83,7 @@ class Readmission:
         return "recovered" if stored.new or stored.spooled else "known"
 
     def _verified(self, key: str) -> tuple[RefusedRequest, list[IncomingEvent]] | None:
-        """Raises Refused. None if the request has gone, or a newer release stored it."""
+        """Return the request and its events, or None if it has gone or a later release stored it. Raises Refused."""
         try:
             request = self._quarantine.get(key)
         except LaterVersion:
@@ -87,15 +97,17 @@ class Readmission:
             raise
 
     def _events(self, key: str, request: RefusedRequest) -> list[IncomingEvent]:
-        source, arrival, now = self._source, request.received_at, self._services.clock()
-        delivery, keys = delivery_of(request, source), keys_for(request, self._keys)
+        source = self._source
+        arrival, now = request.received_at, self._services.clock()
+        delivery = delivery_of(request, source)
+        keys = keys_for(request, self._keys)
         verified = senders.receive(source.sender, delivery, keys, arrival, self._certificates, source.max_body)
-        # Where the sender has no ids, the object's key gives one that a second attempt will find again.
+        # An event with no id gets one from the object's key, so that a second attempt finds it to be a duplicate.
         named = [replace(each, id=each.id or digest(key, str(place))) for place, each in enumerate(verified.events)]
         events = []
         for extracted in traces.without_traced(self._services, source, named):
             event = ingestion.prepare(self._services, source, extracted, origin.released_by(verified.key_id), arrival)
-            # Its time in quarantine is no backlog.
+            # The event counts as ready from now, so that its time in quarantine is not reported as a backlog.
             events.append(replace(event, record=replace(event.record, ready_at=now, due_at=now + FIRST_WAKE_DELAY)))
         return events
 

@@ -1,4 +1,4 @@
-"""Counts refusals and keeps those that may yet be recovered, in a bounded number of calls however many come."""
+"""Counts the receiver's refusals and quarantines the recoverable ones, in few calls to AWS even during a flood."""
 
 import math
 from collections import Counter, defaultdict
@@ -18,17 +18,17 @@ from webhook_inbox.senders.extract.fields import FieldReader
 from webhook_inbox.senders.verify.verification import signatures_in, signed_readers
 from webhook_inbox.units import HOUR, MINUTE
 
-# Past the exact count, a write waits for this share of the hour's refusals, or for a minute to pass.
+# After COUNTED_EXACTLY refusals, the tally is written only when this share of it is unwritten, or after a minute.
 _UNWRITTEN_SHARE = 0.1
-# A full quarantine is not asked again for this long.
+# When a quarantine is full, the process does not try it again for this long.
 _FULL_FOR = 5 * MINUTE
-# A quarantine that fails is asked again sooner, since each request that it misses may be a lost event.
+# After an error, the process tries again within seconds, since each request that is not kept may be a lost event.
 _FAILED_FOR = 3
 
 
 @dataclass
 class _Tally:
-    """One process's refusals of one source for one reason, so that a flood of one kind hides no other."""
+    """One process's refusals of one source for one reason. Each reason has a tally, so a flood hides no other."""
 
     hour: float = 0
     seen: int = 0
@@ -37,42 +37,47 @@ class _Tally:
     waiting: int = 0
 
     def note(self, now: float, *, is_junk: bool) -> bool:
-        """Whether it is time to write."""
+        """Count a refusal, and return whether the tally should now be written to the table."""
         if self.hour != now // HOUR:
             self.hour, self.seen = now // HOUR, 0
         self.seen += 1
         self.waiting += 1
-        matters = self.seen <= COUNTED_EXACTLY or self.waiting >= self.seen * _UNWRITTEN_SHARE
-        return (matters and not is_junk) or now - self.written_at >= MINUTE
+        if now - self.written_at >= MINUTE:
+            return True
+        if is_junk:
+            return False
+        return self.seen <= COUNTED_EXACTLY or self.waiting >= self.seen * _UNWRITTEN_SHARE
 
 
 class Recorder:
-    """It never raises, since a refusal's reply must not depend on it."""
+    """Records the refusals of one receiver process. It never raises, since the reply must not depend on it."""
 
     def __init__(self, services: Services) -> None:
         self._services = services
         self._tallies = defaultdict[tuple[str, str], _Tally](_Tally)
         self._closed_until: dict[tuple[str, bool], float] = {}
-        """By source and by whether a request is small, since those have room for longer."""
+        """When to try a quarantine again, by source and by whether the request is small: small ones fit for longer."""
 
     def record(self, source: Source, delivery: Delivery | None, reason: str, arrival: float) -> None:
-        """`delivery` has the URL that the gateway was called at."""
+        """Count a refusal, and quarantine its request if that may help.
+
+        `delivery` must have the URL that the gateway was called at. It is None if the request could not be decoded.
+        """
         if delivery and REASONS[reason].precedes_signature and not _looks_signed(source.sender, delivery):
             reason = "unsigned"
         tally = self._tallies[source.name, reason]
         tally.unwritten[Counted.at("refused", reason, arrival)] += 1
-        if (
-            delivery
-            and source.quarantine
-            and REASONS[reason].is_recoverable
-            and not self._keep(source, delivery, reason, arrival)
-        ):
-            tally.unwritten[Counted.at("unkept", reason, arrival)] += 1
+        if delivery and source.quarantine and REASONS[reason].is_recoverable:
+            is_kept = self._keep(source, delivery, reason, arrival)
+            if not is_kept:
+                tally.unwritten[Counted.at("unkept", reason, arrival)] += 1
         if tally.note(arrival, is_junk=REASONS[reason].is_junk):
-            tally.written_at, tally.waiting = arrival, 0
+            tally.written_at = arrival
+            tally.waiting = 0
             self._write(source, tally.unwritten)
 
     def _keep(self, source: Source, delivery: Delivery, reason: str, arrival: float) -> bool:
+        """Put the request in quarantine, and return whether that worked."""
         room = (source.name, True)
         try:
             data = msgspec.json.encode(store.request_of(source.sender, delivery, reason, arrival))
@@ -88,7 +93,7 @@ class Recorder:
         return False
 
     def _write(self, source: Source, unwritten: Counter[Counted]) -> None:
-        """What cannot be written now goes with the next write."""
+        """Add the counts to the table. If that fails, they stay in `unwritten` and go with the next write."""
         try:
             counters.add(self._services.table, source.name, unwritten)
             unwritten.clear()
@@ -97,7 +102,7 @@ class Recorder:
 
 
 def _looks_signed(sender: Sender, delivery: Delivery) -> bool:
-    """Whether it has a signature in its sender's form, which a scanner's request does not."""
+    """Return whether the request has a signature in its sender's form, which a scanner's request does not."""
     for scheme in sender.schemes:
         with suppress(Refused):
             reader = FieldReader(scheme, delivery, Key("", ""), content_of(scheme, delivery))

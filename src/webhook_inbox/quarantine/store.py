@@ -1,4 +1,4 @@
-"""The quarantine: refused requests that wait in S3, in case the fault was in the source's keys or declaration."""
+"""Stores refused requests in S3, in case the fault lay in the source's keys or declaration."""
 
 import re
 from collections.abc import Iterable
@@ -23,7 +23,7 @@ from webhook_inbox.senders.extract.fields import FieldReader
 from webhook_inbox.units import MINUTE
 
 FOLDER = "quarantine"
-# No receiver is still between a request's arrival and its put after this long.
+# A request is in S3 within this long of its arrival, if it gets there at all.
 LANDED_AFTER = MINUTE
 
 
@@ -31,12 +31,12 @@ class RefusedRequest(Struct, frozen=True, kw_only=True):
     """A request in quarantine. Nobody has verified it."""
 
     v: int = 2
-    """It has the version of the items that count it."""
+    """The version of the stored format."""
     received_at: float
     reason: str
     method: str
     url: str
-    """The one that the gateway was called at, whatever the source's `url` said."""
+    """The URL that the gateway was called at, whatever the source's `url` setting said."""
     query: str
     headers: dict[str, str]
     body: bytes
@@ -50,8 +50,9 @@ class Recheck(Format2Item, frozen=True, kw_only=True, tag="recheck"):
     """How far the watchdog has got in verifying a source's quarantine again."""
 
     basis: str = ""
-    """Differs when the source's keys or declaration do."""
+    """A digest of the source's keys and declaration. When it changes, every request is verified again."""
     checked_to: str = ""
+    """The key of the last request that was verified under this `basis`."""
     undecided: bool = False
     """A certificate could not be fetched, so the next pass starts from the beginning."""
     recovered: int = 0
@@ -60,7 +61,7 @@ class Recheck(Format2Item, frozen=True, kw_only=True, tag="recheck"):
     warned_at: float = 0
     """When the owner was last told of requests that were soon to be deleted."""
     alerted_at: float = 0
-    """When an alert last stood that a wrong key could explain."""
+    """The last time at which the source had an alert that a wrong key could explain."""
 
     @classmethod
     def of(cls, source: str) -> "Recheck":
@@ -68,27 +69,36 @@ class Recheck(Format2Item, frozen=True, kw_only=True, tag="recheck"):
 
 
 class Quarantine:
-    """One source's. The source may have left inbox.toml."""
+    """One source's stored requests. The source may since have been removed from inbox.toml."""
 
     def __init__(self, services: Services, name: str) -> None:
-        self.name, self._folder = name, f"{FOLDER}/{name}"
-        self._table, self._bucket, self._clock = services.table, services.store.bucket, services.clock
-        source = services.config.sources.get(name)
-        self._span = (source.quarantine or 0) if source else DEFAULT_QUARANTINE
-        self._longest_span = (source.longest_quarantine or 0) if source else DEFAULT_QUARANTINE
+        self.name = name
+        self._folder = f"{FOLDER}/{name}"
+        self._table = services.table
+        self._bucket = services.store.bucket
+        self._clock = services.clock
+        self._span = self._longest_span = DEFAULT_QUARANTINE
+        if source := services.config.sources.get(name):
+            self._span = source.quarantine or 0
+            self._longest_span = source.longest_quarantine or 0
 
     def put(self, data: bytes, received_at: float) -> bool:
-        """Keep an encoded request. False if there is no room for one of its size."""
-        if has_room := counters.reserve(self._table, self.name, len(data), self._clock()):
-            self._bucket.put(s3.new_key(self._folder, received_at), data)
-        return has_room
+        """Store an encoded request. Return False if there is no room for a request of its size."""
+        if not counters.reserve(self._table, self.name, len(data), self._clock()):
+            return False
+        self._bucket.put(s3.new_key(self._folder, received_at), data)
+        return True
 
     def sizes(self) -> dict[str, int]:
-        """Every object by its key, oldest first, with those that have expired and are yet to be deleted."""
+        """Return each object's size by its key, oldest first, including expired objects that are not yet deleted."""
         return dict(self._bucket.sizes(self._folder))
 
     def expires_at(self, key: str) -> float:
-        """A request's time starts again for as long as an alert stands, up to the longest span."""
+        """Return when a request is deleted.
+
+        While an alert stands that a wrong key could explain, the source's `quarantine` span keeps starting again, up to
+        the longest span.
+        """
         arrival = s3.written_at(key)
         return min(max(arrival, self._alerted_at) + self._span, arrival + self._longest_span)
 
@@ -100,7 +110,7 @@ class Quarantine:
         return self._clock() >= self.expires_at(key)
 
     def waiting(self) -> list[str]:
-        """Oldest first."""
+        """Return the keys of the requests that have not expired, oldest first."""
         return [key for key in self.sizes() if not self.is_expired(key)]
 
     def get(self, key: str) -> RefusedRequest | None:
@@ -114,19 +124,26 @@ class Quarantine:
         return self._table.load(Occupancy(pk=occupancy_key(self.name)))
 
     def recount(self, before: Occupancy, sizes: Iterable[int]) -> None:
-        """Give back the room of what has gone. `before` was read before `sizes` were listed.
+        """Give back the room of deleted requests. `before` must have been read before `sizes` were listed.
 
-        If a receiver has taken room since, this does nothing, and the next count gives it back.
+        If a receiver has taken room since then, nothing is written, and the next count gives the room back.
         """
         left = list(sizes)
-        may_be_landing = self._clock() - before.reserved_at < LANDED_AFTER  # At zero, the watchdog stops looking.
-        counted = replace(before, requests=max(len(left), int(may_be_landing)), size=sum(left))
+        requests = len(left)
+        if self._clock() - before.reserved_at < LANDED_AFTER:
+            # A request may be on its way to S3, and the watchdog never looks in a quarantine whose count is zero.
+            requests = max(requests, 1)
+        counted = replace(before, requests=requests, size=sum(left))
         if counted != before:
             self._table.put(counted)
 
 
 def request_of(sender: Sender, delivery: Delivery, reason: str, received_at: float) -> RefusedRequest:
-    """Only what the declaration reads is kept, since a proxy may have added credentials of its own."""
+    """Return the request as it will be stored.
+
+    Only the headers and query that the sender's declaration reads are kept, since a proxy may have added credentials of
+    its own.
+    """
     headers, reads_query = _needs(sender)
     return RefusedRequest(
         received_at=received_at,
@@ -142,27 +159,29 @@ def request_of(sender: Sender, delivery: Delivery, reason: str, received_at: flo
 
 @cache
 def _needs(sender: Sender) -> tuple[set[str], bool]:
-    """The headers that any template or condition names, and whether any reads the query."""
+    """Return the headers that the sender's declaration names, and whether the declaration reads the query."""
     declaration = msgspec.json.encode(sender).decode().lower()
     named = re.findall(r"header:\s*([\w.-]+(?: or [\w.-]+)*)", declaration)
     headers = {"content-type", "content-encoding", *(name for names in named for name in names.split(" or "))}
     headers |= {name.lower() for scheme in sender.schemes for name in scheme.headers}
-    headers |= {"host", "x-forwarded-host"} if sender.signs_url else set()  # They show what `url` should be.
+    if sender.signs_url:
+        headers |= {"host", "x-forwarded-host"}  # These headers show what the source's `url` should be.
     return headers, sender.signs_url or "query:" in declaration
 
 
 def delivery_of(request: RefusedRequest, source: Source) -> Delivery:
-    """The request as the receiver would see it under the source's present `url`."""
-    called = request.url.rstrip("/").removesuffix(request.path).rstrip("/") if request.path else request.url
+    """Return the request as the receiver would see it under the source's present `url`."""
+    url = request.url
+    without_subpath = url.rstrip("/").removesuffix(request.path).rstrip("/")
     if source.url:
-        url = source.url_for(called.rstrip("/").rpartition("/")[2], request.path)
-    else:
-        url = f"{called}/{request.path}" if request.path else called
+        url = source.url_for(without_subpath.rpartition("/")[2], request.path)
+    elif request.path:
+        url = f"{without_subpath}/{request.path}"
     return Delivery(request.method, request.headers, request.body, url, request.query, path=request.path)
 
 
 def claimed_events(request: RefusedRequest, source: Source, largest_body: int) -> list[ExtractedEvent]:
-    """The events with an id that the request would make if it were real. Nothing in them can be trusted."""
+    """Return the events with ids that the request would make if it were real. Nothing in them can be trusted."""
     with suppress(Refused):
         delivery = inflated(delivery_of(request, source), largest_body)
         if len(delivery.body) > largest_body:

@@ -19,15 +19,15 @@ from webhook_inbox.runtime.ingestion import is_another_event, longer_id
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import ExtractedEvent
 
-# A real event needs a few. The limit keeps forgeries from making an item too large to store.
+# A real event needs only a few marks. The limit keeps forgeries from making an item too large to store.
 _MOST_MARKS = 1000
 
 
 class Trace(Format2Item, frozen=True, kw_only=True, tag="trace"):
-    """What is known of an event whose id a refused request holds."""
+    """What is known about an event whose id appears in a refused request."""
 
     marks: tuple[str, ...] = ()
-    """Hashes, each of an event that has been stored, or of the id with a field and a text that have been erased."""
+    """Hashes. Each stands for an event that has been stored, or for a field whose text has been erased."""
 
 
 def trace_key(source: str, event_id: str) -> str:
@@ -35,7 +35,7 @@ def trace_key(source: str, event_id: str) -> str:
 
 
 def note_stored(services: Services, source: Source, events: Sequence[ExtractedEvent]) -> None:
-    """Remember those that the inbox has already, since their records may expire before the request does."""
+    """Leave a trace for each event that the inbox already has, since its record may expire before the request does."""
     sender = source.sender
     ids = [each for event in events for each in (str(event.id), longer_id(sender, event))]
     keys = {event_key(source.name, each): each for each in ids}
@@ -50,14 +50,17 @@ def note_stored(services: Services, source: Source, events: Sequence[ExtractedEv
 def note_erased(
     services: Services, source: Source, event: ExtractedEvent, is_theirs: Callable[[str, str], bool]
 ) -> None:
-    """Remember where this event names the person. `is_theirs` is asked about each field and its text."""
+    """Leave a trace of the fields in which this event names an erased person.
+
+    `is_theirs` is called with each field and its text.
+    """
     texts = field_texts(event.body, event.content_type)
     if marks := [_field_mark(event, field, text) for field, text in texts if is_theirs(field, text)]:
         _add(services, source, event, marks)
 
 
 def without_traced(services: Services, source: Source, events: Sequence[ExtractedEvent]) -> list[ExtractedEvent]:
-    """The trusted events that no trace stops, in their order."""
+    """Return the trusted events that no trace stops, in their order."""
     keys = {trace_key(source.name, event.id) for event in events if event.id}
     items = services.table.batch_get([attributes.key(pk) for pk in sorted(keys)])
     traces = {item["pk"]["S"]: attributes.decode(Trace, item) for item in items}
@@ -85,10 +88,10 @@ def _marks_of(source: Source, event: ExtractedEvent) -> set[str]:
 
 
 def _stored_mark(source: Source, event: ExtractedEvent) -> str:
-    """The longer id holds all that tells this event from another with the same id."""
+    """Return the mark of a stored event. It hashes the longer id, which tells apart two events with the same id."""
     return digest(longer_id(source.sender, event))
 
 
 def _field_mark(event: ExtractedEvent, field: str, text: str) -> str:
-    """The id is hashed in too, so that guesses at the text cannot be tested without it."""
+    """Return the mark of an erased field. It includes the event's id, without which nobody can test guesses at it."""
     return digest(str(event.id), field, text)

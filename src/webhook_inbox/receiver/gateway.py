@@ -1,4 +1,4 @@
-"""API Gateway's two event formats, REST's and the HTTP API's 2.0, to and from plain values."""
+"""Converts API Gateway's events to deliveries, and replies to its responses, for REST APIs and HTTP APIs alike."""
 
 import base64
 from typing import Any
@@ -11,19 +11,20 @@ GatewayEvent = dict[str, Any]
 
 
 def path_of(event: GatewayEvent) -> str:
-    """The segment that names the source."""
+    """Return the segment of the URL's path that names the source."""
     whole = event.get("rawPath") or event.get("path") or ""
     return str((event.get("pathParameters") or {}).get("source") or whole.rstrip("/").rpartition("/")[2])
 
 
 def subpath_of(event: GatewayEvent) -> str:
-    """What follows that segment."""
+    """Return the part of the URL's path that follows the source's segment."""
     return str((event.get("pathParameters") or {}).get("rest") or "").strip("/")
 
 
 def serves(source: Source, event: GatewayEvent) -> bool:
-    """Whether the request is for the source's own URL, or for a sub-path that its sender declares."""
-    return not (subpath := subpath_of(event)) or source.sender.route_of(subpath) is not None
+    """Return whether the request is for the source's own URL, or for a sub-path that its sender declares."""
+    subpath = subpath_of(event)
+    return not subpath or source.sender.route_of(subpath) is not None
 
 
 def arrived_at(event: GatewayEvent) -> float | None:
@@ -33,7 +34,7 @@ def arrived_at(event: GatewayEvent) -> float | None:
 
 
 def delivery_of(event: GatewayEvent, source: Source) -> Delivery:
-    """The request, with its body as the bytes that arrived. Raises ValueError if it has none to give."""
+    """Return the request, with its body as the bytes that arrived. Raises ValueError if the body cannot be decoded."""
     context = event.get("requestContext") or {}
     headers = _headers(event)
     body = event.get("body") or ""
@@ -42,13 +43,17 @@ def delivery_of(event: GatewayEvent, source: Source) -> Delivery:
         headers=headers,
         body=base64.b64decode(body, validate=True) if event.get("isBase64Encoded") else body.encode(),
         url=_public_url(event, source, headers.get("x-forwarded-proto", "https")),
-        query=event["rawQueryString"] or "" if "rawQueryString" in event else _rebuilt_query(event),
+        query=_query(event),
         path=subpath_of(event),
     )
 
 
 def _headers(event: GatewayEvent) -> dict[str, str]:
-    """A REST API keeps only the last of a repeated header here, so they are joined as an HTTP API would."""
+    """Return the headers, with names in lower case.
+
+    A REST API keeps only the last value of a repeated header in `headers`, so the values are joined as an HTTP API
+    joins them.
+    """
     listed = event.get("multiValueHeaders") or {}
     repeated = {name: ",".join(values) for name, values in listed.items() if len(values or ()) > 1}
     headers = (event.get("headers") or {}) | repeated
@@ -56,16 +61,20 @@ def _headers(event: GatewayEvent) -> dict[str, str]:
 
 
 def _public_url(event: GatewayEvent, source: Source, scheme: str) -> str:
-    """The configured URL, else the one that the gateway was called at. No header can name another host."""
+    """Return the source's `url`, or else the URL that the gateway was called at. No header can change the host."""
     if source.url:
         return source.url_for(path_of(event), subpath_of(event))
     context = event.get("requestContext") or {}
     path = event.get("rawPath") or context.get("path") or event.get("path") or ""
-    return f"{'http' if scheme == 'http' else 'https'}://{context.get('domainName', '')}{path}"
+    if scheme != "http":
+        scheme = "https"
+    return f"{scheme}://{context.get('domainName', '')}{path}"
 
 
-def _rebuilt_query(event: GatewayEvent) -> str:
-    """A REST API decodes the query and may reorder it, so this is a best guess at what was signed."""
+def _query(event: GatewayEvent) -> str:
+    if "rawQueryString" in event:
+        return event["rawQueryString"] or ""
+    # A REST API decodes the query and may reorder it, so this is a best guess at what was signed.
     values = event.get("multiValueQueryStringParameters") or event.get("queryStringParameters") or {}
     return urlencode(values, doseq=True, quote_via=quote)
 

@@ -1,4 +1,4 @@
-"""Verifies one delivery, has its events ingested, and replies."""
+"""Verifies one delivery, stores its events and replies."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -18,8 +18,8 @@ from webhook_inbox.senders import Delivery, Key, Refused, Reply, Sender, Verifie
 if TYPE_CHECKING:
     from webhook_inbox.quarantine.recorder import Recorder
 
-# Storing one by one may take this share of the sender's deadline, and never more than the limit below.
-# The rest of a batch is spooled in one call.
+# A batch's events are stored one by one for this share of the sender's deadline, and for at most _LONGEST_ADMITTING
+# seconds. The rest of the batch is then spooled in one call.
 _DEADLINE_SHARE = 0.25
 _LONGEST_ADMITTING = 1.0
 # Zendesk retries a 503 only if Retry-After names a time within a minute.
@@ -31,7 +31,8 @@ _NOT_FOUND = Reply(404, "Not Found", _TEXT)
 class Receiver:
     def __init__(self, services: Services, certificates: Callable[[str], bytes] = certificates.fetch) -> None:
         self._services = services
-        self._clock, self._log = services.clock, services.telemetry.log
+        self._clock = services.clock
+        self._log = services.telemetry.log
         self._certificates = certificates
         sources = (*services.config.sources.values(), services.config.canary)
         self._sources = {path: source for source in sources for path in source.paths}
@@ -42,9 +43,11 @@ class Receiver:
         source = None
         try:
             source = self._sources.get(gateway.path_of(event))
-            reply = self._receive(event, source) if source and gateway.serves(source, event) else _NOT_FOUND
+            if source is None or not gateway.serves(source, event):
+                return gateway.response_of(_NOT_FOUND)
+            reply = self._receive(event, source)
         except Exception as error:
-            self._log("delivery not stored", {"Unavailable": 1}, error, source=source and source.name)
+            self._log("delivery not stored", {"Unavailable": 1}, error, source=source.name if source else None)
             reply = _outage_reply(source.sender if source else None)
         return gateway.response_of(reply)
 
@@ -82,6 +85,7 @@ class Receiver:
         return verified.reply
 
     def _finish_handshake(self, source: Source, verified: Verified) -> None:
+        """Visit the URL that confirms a subscription, or note the key that the sender offers, if there is either."""
         if verified.visit:
             self._certificates(verified.visit)
         if verified.offered_key:
@@ -90,8 +94,9 @@ class Receiver:
             candidates.offer(self._services.table, source.name, verified.offered_key, self._clock())
 
     def _prepare(self, source: Source, verified: Verified, now: float) -> tuple[list[IncomingEvent], Refused | None]:
-        """An item that cannot be stored does not hold back the rest of its batch."""
-        events, refused = [], None
+        """Return the events to store, and any event's refusal. A refused event does not hold back its batch."""
+        events = []
+        refused = None
         for extracted in verified.events:
             try:
                 events.append(ingestion.prepare(self._services, source, extracted, verified.key_id, now))
@@ -100,8 +105,13 @@ class Receiver:
         return events, refused
 
     def _arrival(self, event: gateway.GatewayEvent, now: float) -> float:
-        """`sam local invoke` passes saved events, so a local stack checks a signature at the gateway's time."""
-        return (self._services.stack.is_local and gateway.arrived_at(event)) or now
+        """Return the time at which to check the signature.
+
+        `sam local invoke` passes saved events, so a local stack uses the time that the gateway recorded.
+        """
+        if self._services.stack.is_local:
+            return gateway.arrived_at(event) or now
+        return now
 
     def _verify(self, source: Source, delivery: Delivery, now: float) -> Verified:
         cache = self._canary_keys if source.name == CANARY else self._keys
@@ -118,12 +128,21 @@ class Receiver:
             raise
 
     def _report(self, source: Source, stored: ingestion.Ingested) -> None:
-        counts = {"Accepted": stored.new + stored.spooled, "Duplicate": stored.duplicates}
-        metrics = {**(counts if source.name != CANARY else {}), "Spooled": stored.spooled if stored.error else 0}
+        """Log the delivery, with its metrics. Canaries are not counted as accepted."""
         if not stored.ids:
             self._log("handshake answered", source=source.name)
             return
-        message = "delivery spooled" if stored.spooled else "delivery stored" if stored.new else "duplicate"
+        metrics = {}
+        if source.name != CANARY:
+            metrics = {"Accepted": stored.new + stored.spooled, "Duplicate": stored.duplicates}
+        if stored.error:
+            metrics["Spooled"] = stored.spooled
+        if stored.spooled:
+            message = "delivery spooled"
+        elif stored.new:
+            message = "delivery stored"
+        else:
+            message = "duplicate"
         nonzero = {name: value for name, value in metrics.items() if value}
         self._log(message, nonzero, stored.error, source=source.name, id=stored.ids[0])
 
@@ -151,7 +170,7 @@ def _outage_reply(sender: Sender | None) -> Reply:
 
 
 def _as_called(event: gateway.GatewayEvent, source: Source) -> Delivery | None:
-    """The request without the source's `url`, which may be the very mistake."""
+    """Return the request as it arrived, ignoring the source's `url`, which may be what caused the refusal."""
     try:
         return gateway.delivery_of(event, replace(source, url=None))
     except ValueError:

@@ -1,4 +1,4 @@
-"""Notes an offered key in place, since the receiver may read nothing."""
+"""Notes an offered key with an update in place, because the receiver has no permission to read the table."""
 
 from botocore.exceptions import ClientError
 
@@ -10,7 +10,7 @@ from webhook_inbox.model.item import random_id
 
 
 def offer(table: Table, source: str, secret: str, now: float) -> None:
-    """It changes nothing unless someone is waiting for a key, and has not been offered this one."""
+    """Add a key to the source's candidates, but only while `inbox connect` is waiting and does not have it yet."""
     is_wanted = "attribute_not_exists(offered) OR (size(offered) < :most AND NOT contains(offered, :secret))"
     try:
         table.client.update_item(

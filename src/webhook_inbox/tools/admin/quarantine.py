@@ -28,45 +28,63 @@ from webhook_inbox.units import iso
 Progress = Callable[[], object]
 T = TypeVar("T")
 
-# Progress is shown after each.
+# Requests are handled in parallel this many at a time, and progress is shown after each chunk.
 _CHUNK = 100
 
 
 class Entry(Struct, frozen=True, kw_only=True):
-    """It holds nothing that the request's author wrote."""
+    """A quarantined request, as an operator sees it. It holds nothing that the request's author wrote."""
 
     source: str
     received_at: str
     expires_at: str
     size: int
     reason: str
-    """Why the receiver refused it."""
+    """Why the receiver refused the request."""
     explanation: str
-    """What is wrong with it under the present keys and declaration."""
+    """What is wrong with the request under the present keys and declaration."""
 
 
 class Found(NamedTuple):
+    """A quarantined request that a search matched."""
+
     source: str
     key: str
     request: RefusedRequest
     fields: list[str]
 
 
+class Retried(NamedTuple):
+    """The outcome of verifying a source's quarantine again."""
+
+    recovered: int
+    known: int
+    """Requests that passed, but held no event that the inbox lacked."""
+    refused: int
+
+    @property
+    def passed(self) -> int:
+        return self.recovered + self.known
+
+
 def waiting(services: Services, source: str) -> int:
+    """Return how many of the source's requests are in quarantine."""
     return len(Quarantine(services, source).waiting())
 
 
 def sources_in_use(services: Services) -> Iterator[str]:
-    """Those that have anything in quarantine. It reads one key of each, so an empty quarantine takes one call."""
+    """Yield the sources that have anything in quarantine. This takes one call for each, and one more."""
     after = ""
     while key := next(services.store.bucket.keys(FOLDER, after, page=1), None):
-        yield (source := key.split("/")[1])
+        source = key.split("/")[1]
+        yield source
         after = f"{FOLDER}/{source}/~"
 
 
 def entries(services: Services, source: Source, limit: int) -> list[Entry]:
-    """The latest, first. It needs the right to read the keys."""
-    quarantine, keys = Quarantine(services, source.name), services.signing_keys()
+    """Return the latest requests, newest first. The caller needs permission to read the signing keys."""
+    quarantine = Quarantine(services, source.name)
+    keys = services.signing_keys()
 
     def entry(key: str) -> Entry | None:
         if not (request := quarantine.get(key)):
@@ -84,6 +102,7 @@ def entries(services: Services, source: Source, limit: int) -> list[Entry]:
 
 
 def _explanation(services: Services, source: Source, request: RefusedRequest, keys: Mapping[str, Sequence[Key]]) -> str:
+    """Say why the request fails under the source's present keys and declaration, or what will let it in."""
     own = keys.get(source.name, ())
     others = {name: each for name, each in keys.items() if name != source.name}
     delivery = delivery_of(request, source)
@@ -102,10 +121,12 @@ def _certificates(services: Services, keys: Sequence[Key]) -> Certificates:
     return local_certificates(keys) if services.stack.is_local else certificates.fetch
 
 
-def retry(services: Services, source: Source, progress: Progress = lambda: None) -> Counter[readmit.Verdict]:
-    """Verify each request now, oldest first, and ingest those that pass."""
-    keys, verdicts = services.signing_keys().get(source.name, []), Counter[readmit.Verdict]()
-    quarantine, ruled_out = Quarantine(services, source.name), set[str]()
+def retry(services: Services, source: Source, progress: Progress = lambda: None) -> Retried:
+    """Verify each request now, oldest first, and store the events of those that pass."""
+    keys = services.signing_keys().get(source.name, [])
+    quarantine = Quarantine(services, source.name)
+    verdicts = Counter[readmit.Verdict]()
+    ruled_out = set[str]()
     with readmit.Readmission(services, source, keys, _certificates(services, keys)) as readmission:
         for key, may_pass in _side_by_side(readmission.may_pass, quarantine.waiting()):
             if may_pass:
@@ -113,9 +134,11 @@ def retry(services: Services, source: Source, progress: Progress = lambda: None)
             else:
                 ruled_out.add(key)
             progress()
-    # The watchdog may have released some meanwhile.
-    verdicts["refused"] += len(ruled_out.intersection(quarantine.waiting())) if ruled_out else 0
-    return verdicts
+    if ruled_out:
+        # `may_pass` also rules out a request that the watchdog has just readmitted, which is not a refusal.
+        ruled_out.intersection_update(quarantine.waiting())
+    refused = len(ruled_out) + verdicts["refused"] + verdicts["undecided"]
+    return Retried(verdicts["recovered"], verdicts["known"], refused)
 
 
 def _side_by_side(call: Callable[[str], T], keys: Sequence[str]) -> Iterator[tuple[str, T]]:
@@ -124,19 +147,13 @@ def _side_by_side(call: Callable[[str], T], keys: Sequence[str]) -> Iterator[tup
 
 
 def stored(services: Services, source: str | None = None) -> list[str]:
-    """The keys of all objects, with expired ones and those of sources that have left inbox.toml."""
+    """Return the keys of all requests, including expired ones and those of sources that have left inbox.toml."""
     return list(services.store.bucket.keys(f"{FOLDER}/{source}" if source else FOLDER))
 
 
-def remove(services: Services, keys: Iterable[str]) -> None:
-    """The watchdog's next run gives their room back."""
-    for key in keys:
-        services.store.bucket.delete(key)
-
-
-def clear(services: Services, keys: Sequence[str], progress: Progress = lambda: None) -> None:
-    """As `remove`, for thousands."""
-    for _ in _side_by_side(services.store.bucket.delete, keys):
+def remove(services: Services, keys: Iterable[str], progress: Progress = lambda: None) -> None:
+    """Delete these requests. The watchdog's next run gives their room back."""
+    for _ in _side_by_side(services.store.bucket.delete, list(keys)):
         progress()
 
 
@@ -147,7 +164,7 @@ def search(
     on_later_version: Callable[[], object],
     progress: Progress = lambda: None,
 ) -> Iterator[Found]:
-    """The requests that hold `text`. `accepted` picks the fields that count from those that match."""
+    """Yield the requests that contain `text`. `accepted` picks which of the matching fields count."""
     for key in stored(services):
         name = key.split("/")[1]
         try:
@@ -162,12 +179,13 @@ def search(
 
 def _matches(source: Source | None, request: RefusedRequest, text: str) -> list[Match]:
     found = matches(*payload_of(source, request), text)
-    found += matches(request.query.encode(), "application/x-www-form-urlencoded", text) if request.query else []
+    if request.query:
+        found += matches(request.query.encode(), "application/x-www-form-urlencoded", text)
     return found + matches_in(((f"(headers).{name}", value) for name, value in request.headers.items()), text)
 
 
 def payload_of(source: Source | None, request: RefusedRequest) -> tuple[bytes, str]:
-    """The inflated payload and its content type."""
+    """Return the request's decompressed payload and its content type."""
     delivery = Delivery(request.method, request.headers, request.body, request.url, request.query)
     with suppress(Refused):
         delivery = inflated(delivery, LARGEST_BODY)

@@ -1,4 +1,4 @@
-"""catch-up."""
+"""The command `inbox catch-up`."""
 
 import time
 from datetime import datetime
@@ -17,8 +17,9 @@ from webhook_inbox.tools.cli import options, output
 from webhook_inbox.units import MINUTE, iso, span
 from webhook_inbox.watchdog.catch_up_problems import explain
 
+# The pause between two readings of a run's progress doubles from the first of these to the second.
 _FIRST_LOOK, _LOOK_EVERY = 0.1, 2.0
-# As long as the watchdog gives a canary.
+# The command waits as long for the processor to start as the watchdog waits for a canary.
 _STARTS_WITHIN = 5 * MINUTE
 
 
@@ -42,7 +43,8 @@ def catch_up_now(
     Catch-up leaves out the last five minutes, whose deliveries may still be on their way. It never looks back more than
     30 days.
     """
-    services, source = target.services, target.services.config.source(source_name)
+    services = target.services
+    source = services.config.source(source_name)
     settings = schedule.settings_of(services, source)
     start = options.selection_of(target, {"since": since}).since
     options.begin_change(target)
@@ -60,8 +62,9 @@ def catch_up_now(
 
 
 def offer(target: Target, source: Source) -> None:
-    """For `inbox connect`, once the sender points at the inbox."""
-    vendor, secret = VENDORS.get(source.sender.name), f"{source.sender.name}_api_key"
+    """Tell the owner how to switch catch-up on, if the source's sender has it built in."""
+    vendor = VENDORS.get(source.sender.name)
+    secret = f"{source.sender.name}_api_key"
     if source.catch_up or not vendor or not plain_ids(source.sender):
         return
     output.note(f"Catch-up can recover events that {vendor.title} never delivers. It needs {vendor.permission}.", "")
@@ -78,16 +81,19 @@ def offer(target: Target, source: Source) -> None:
 
 
 def _wait(target: Target, request: schedule.Request) -> Scan:
+    """Wait for the processor to finish the run, mentioning each delay once, and return the scan."""
     output.note("Waiting for the processor. If you press Ctrl-C, catch-up still continues.")
-    clock, pause, told = target.services.clock, _FIRST_LOOK, {""}
+    clock = target.services.clock
     asked_at = clock()
+    pause = _FIRST_LOOK
+    told = set()
     while not (found := schedule.progress(target.services, request)).is_over:
         if not found.is_started and clock() - asked_at > _STARTS_WITHIN:
             raise InboxError(
                 f"The processor has not started it in {span(_STARTS_WITHIN)}. It will start as soon as it can. "
                 f"Run {target.command('status')}."
             )
-        if found.delay not in told:
+        if found.delay and found.delay not in told:
             told.add(found.delay)
             output.note(found.delay, "yellow")
         time.sleep(pause)

@@ -1,4 +1,4 @@
-"""quarantine list, retry and clear."""
+"""The commands `inbox quarantine list`, `retry` and `clear`."""
 
 import click
 import msgspec
@@ -38,7 +38,8 @@ def _sources(target: Target, source: str | None) -> list[Source]:
 @options.on_stack
 def list_requests(target: Target, as_json: bool, source: str | None, limit: int) -> None:
     """List the requests, latest first, and explain why each is refused."""
-    sources, in_use = _sources(target, source), set(admin.sources_in_use(target.services))
+    sources = _sources(target, source)
+    in_use = set(admin.sources_in_use(target.services))
     for each in sources:
         entries = admin.entries(target.services, each, limit) if each.name in in_use else []
         if as_json:
@@ -66,16 +67,11 @@ def retry(target: Target, as_json: bool, source: str | None) -> None:
     options.begin_change(target)
     for each in sources:
         with output.progress(f"Verifying {each.name}") as advance:
-            verdicts = admin.retry(target.services, each, advance)
-        recovered, known, refused = (
-            verdicts["recovered"],
-            verdicts["known"],
-            verdicts["refused"] + verdicts["undecided"],
-        )
-        text = f"{each.name}: {recovered:,} recovered, {known:,} already known, {refused:,} still refused."
-        output.result(as_json, {"source": each.name, "recovered": recovered, "known": known, "refused": refused}, text)
-        if recovered or known:
-            audit.record(target, "quarantine retry", recovered + known, source=each.name)
+            retried = admin.retry(target.services, each, advance)
+        counts = f"{retried.recovered:,} recovered, {retried.known:,} already known, {retried.refused:,} still refused"
+        output.result(as_json, {"source": each.name, **retried._asdict()}, f"{each.name}: {counts}.")
+        if retried.passed:
+            audit.record(target, "quarantine retry", retried.passed, source=each.name)
 
 
 @quarantine.command()
@@ -84,14 +80,14 @@ def retry(target: Target, as_json: bool, source: str | None) -> None:
 @options.on_stack
 def clear(target: Target, as_json: bool, source: str | None, yes: bool) -> None:
     """Delete the requests, after asking you to confirm."""
-    _sources(target, source)
+    _sources(target, source)  # Raises an error for an unknown source.
     options.begin_change(target)
     keys = admin.stored(target.services, source)
     requests = plural(len(keys), "refused request")
     if keys:
         output.confirm(f"Delete {requests}? Any real delivery among them can then never be recovered.", yes)
     with output.progress("Deleting", len(keys)) as advance:
-        admin.clear(target.services, keys, advance)
+        admin.remove(target.services, keys, advance)
     output.result(as_json, {"source": source, "deleted": len(keys)}, f"Deleted {requests}.")
     if keys:
         audit.record(target, "quarantine clear", len(keys), source=source)

@@ -1,4 +1,7 @@
-"""The calls that run catch-up now. A thread follows each run, so the audit trail has it even if the page closes."""
+"""The console's calls that run catch-up now.
+
+A thread follows each run, so that the audit trail records it even if the page is closed.
+"""
 
 import threading
 import time
@@ -14,7 +17,7 @@ from webhook_inbox.tools.console.background import Report, noting_errors
 from webhook_inbox.tools.console.queries import Filters, OfSource, Query, read
 from webhook_inbox.watchdog.catch_up_problems import explain
 
-# Often enough for someone who is watching.
+# Reading a run's progress once a second is often enough for someone who is watching.
 _LOOK_EVERY = 1.0
 
 
@@ -27,6 +30,8 @@ class Followed(Struct):
 
 
 class Run(Report, kw_only=True):
+    """What the page shows about a run of catch-up."""
+
     run: str
     is_started: bool = False
     delay: str = ""
@@ -35,17 +40,21 @@ class Run(Report, kw_only=True):
     recovered: int = 0
     problems: tuple[str, ...] = ()
     period: str = ""
-    """Empty if there was nothing to check."""
+    """The period that was checked, or an empty string if there was nothing to check."""
     left_out: str = ""
 
 
 class CatchUps:
+    """The runs that this console has started."""
+
     def __init__(self) -> None:
         self._runs: dict[str, Run] = {}
 
     def start(self, target: Target, query: Query) -> Run:
-        services, wanted = target.services, read(query, Wanted)
-        source, since = services.config.source(wanted.source), read(query, Filters).selection(services.clock()).since
+        services = target.services
+        wanted = read(query, Wanted)
+        source = services.config.source(wanted.source)
+        since = read(query, Filters).selection(services.clock()).since
         request = schedule.start(services, source, since, dry_run=wanted.dry_run)
         self._runs[request.name] = run = Run(run=request.name)
         threading.Thread(target=_follow, args=(target, source, request, run), daemon=True).start()
@@ -58,12 +67,14 @@ class CatchUps:
 
 
 def _follow(target: Target, source: Source, request: schedule.Request, run: Run) -> None:
+    """Keep `run` up to date until the processor has finished, and then add it to the audit trail."""
     services = target.services
     with noting_errors(run):
         while not (found := schedule.progress(services, request)).is_over:
             run.is_started, run.delay, run.listed = found.is_started, found.delay, found.scan.listed
             time.sleep(_LOOK_EVERY)
-        scan, settings = found.scan, schedule.settings_of(services, source)
+        scan = found.scan
+        settings = schedule.settings_of(services, source)
         run.listed, run.missing, run.recovered = scan.listed, scan.missing, scan.recovered
         run.period, run.left_out = schedule.period_of(scan), schedule.left_out_of(scan)
         run.problems = tuple(" ".join(explain(source, settings, each, services.stack.option)) for each in scan.findings)
