@@ -8,13 +8,13 @@ from botocore.awsrequest import AWSResponse
 from tests.support import SHOP, counting, deliver, failing, instead_of_emulator, send, stored
 from webhook_inbox import App
 from webhook_inbox.errors import ConfigError
-from webhook_inbox.tools.admin import id_files, id_import
+from webhook_inbox.tools.admin import id_import, input_files
 
 TOML = SHOP + "".join(f'[sources.{name}]\nsender = "{name}"\n' for name in ("dropbox", "woocommerce", "adyen"))
 
 
 def read(text, column=None):
-    return id_files.read(text if isinstance(text, bytes) else text.encode(), column)
+    return input_files.ids_in(text if isinstance(text, bytes) else text.encode(), column)
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_a_composite_id_is_imported_in_its_own_form(inbox, run, shop):
 
 def test_a_row_that_is_wider_than_its_heading_is_refused():
     with pytest.raises(ConfigError, match="Line 3 has more cells"):
-        id_files.read(b"id,note,evt\n1,x,e1\n2,x,y,e2\n", "evt")
+        input_files.ids_in(b"id,note,evt\n1,x,e1\n2,x,y,e2\n", "evt")
 
 
 def test_new_ids_are_written_a_hundred_at_a_time_and_a_repeat_writes_nothing(inbox):

@@ -7,7 +7,7 @@ import click
 
 from webhook_inbox.model import retention
 from webhook_inbox.model.control import Pauses
-from webhook_inbox.tools.admin import audit, id_files, id_import
+from webhook_inbox.tools.admin import audit, id_import, input_files
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
 from webhook_inbox.tools.cli.output import plural
@@ -34,7 +34,7 @@ def import_ids(
     identity = id_import.identity_of(target.services.config.source(source))
     if len(data := file.read(_LARGEST_FILE + 1)) > _LARGEST_FILE:
         raise click.UsageError("FILE is over 100 MB. Export only the ids, and only those of the last 30 days.")
-    ids = id_files.read(data, column)
+    ids = input_files.ids_in(data, column)
     identity.check(ids)
     if dry_run:
         for event_id in ids:

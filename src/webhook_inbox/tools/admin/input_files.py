@@ -30,7 +30,7 @@ class _Row(NamedTuple):
     cells: list[str]
 
 
-def read(data: bytes, column: str | None) -> list[str]:
+def ids_in(data: bytes, column: str | None) -> list[str]:
     """Each id once. `column` is a heading or a number, and a file with several columns needs it."""
     text = data.decode("utf-8-sig", errors="replace")  # A name in another column may be in any encoding.
     if "\0" in text:
