@@ -31,6 +31,6 @@ def test_it_stays_erased_after_the_event_that_took_its_id_has_expired(connect, r
     shop.later()
     operator.store.change_record(stored(inbox, "shop", ran[1].id), lambda record: retention.erase(record, since))
     operator.table.put(replace(stored(inbox, "shop", listed.id), expires=int(since)))
-    inbox.engine.mirror.expire(inbox.clock())
+    inbox.engine.expire()
     shop.later(since=since, request="again")
     assert len(ran) == 2

@@ -1,5 +1,6 @@
 """import, and the files that it reads."""
 
+import io
 import json
 
 import pytest
@@ -184,3 +185,10 @@ def test_ids_are_written_one_by_one_when_the_table_throttles_a_transaction(inbox
 
     assert outcomes == {"e1": "recorded", "e2": "recorded"}
     assert stored(inbox, "shop", "e2").loss == "imported"
+
+
+def test_a_file_is_read_whole_up_to_its_limit_and_refused_past_it():
+    megabyte = b"x" * 1024**2
+    assert input_files.read(io.BytesIO(megabyte), 1, "Split it.") == megabyte
+    with pytest.raises(ConfigError, match=r"FILE is over 1 MB\. Split it\."):
+        input_files.read(io.BytesIO(megabyte + b"x"), 1, "Split it.")

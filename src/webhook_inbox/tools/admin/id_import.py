@@ -22,14 +22,21 @@ from webhook_inbox.senders.declare.templates import Field, each, parse_templates
 from webhook_inbox.tools.admin.events import attempts
 
 ImportResult = Literal["recorded", "closed", "ran", "known"]
-"""New; stored but not yet run, and now never will be; run here already; or finished without running."""
+"""What became of an imported id.
+
+- "recorded": the id was new.
+- "closed": its event was stored but had not run, and now never will.
+- "ran": its event had already run here.
+- "known": its event had already finished without running.
+"""
 
 
-# A transaction's limit.
+# DynamoDB allows this many items in a transaction.
 _BATCH = 100
-# An id in a transaction counts as two of the 4,000 writes a second that a new table takes. Deliveries need some too.
+# A new table takes 4,000 writes a second, and an id in a transaction counts as two. Three threads leave room for
+# deliveries.
 _BATCH_THREADS = 3
-# At 10 to 30 ms a write, about 1,000 writes a second.
+# A single write takes 10 to 30 ms, so these threads make about 1,000 writes a second.
 _THREADS = 24
 _WITHOUT_IMPORT = "Keep it paused while you switch, then `inbox discard` the events that the old endpoint handled."
 
@@ -41,15 +48,16 @@ class Identity(NamedTuple):
     form: re.Pattern[str]
 
     def check(self, ids: Sequence[str]) -> None:
-        for wrong in (event_id for event_id in ids if not self.form.fullmatch(event_id)):
-            raise ConfigError(
-                f'"{wrong}" would match no event, since each is known by {self.description}. '
-                "Write the ids in that form."
-            )
+        for event_id in ids:
+            if not self.form.fullmatch(event_id):
+                raise ConfigError(
+                    f'"{event_id}" would match no event, since each is known by {self.description}. '
+                    "Write the ids in that form."
+                )
 
 
 def identity_of(source: Source) -> Identity:
-    """Raises ConfigError if no list of ids could match the source's events."""
+    """Return the form of the source's ids. Raises ConfigError if no list of ids could match its events."""
     sender = source.sender
     if not sender.deduplicate:
         raise ConfigError(f"{sender.name} gives its events no id, so there is none to import. {_WITHOUT_IMPORT}")
@@ -61,15 +69,18 @@ def identity_of(source: Source) -> Identity:
             f"{_WITHOUT_IMPORT}"
         )
     form = "".join(".+" if isinstance(piece, Field) else re.escape(piece) for piece in template)
-    return Identity(
-        ", or ".join(text for n, text in enumerate(each(sender.id)) if not n or " if " in text), re.compile(form)
-    )
+    first, *others = each(sender.id)
+    conditional = [text for text in others if " if " in text]
+    return Identity(", or ".join([first, *conditional]), re.compile(form))
 
 
 def record_handled(
     services: Services, source: str, ids: Sequence[str], progress: Callable[[ImportResult], object] = lambda _: None
 ) -> dict[str, ImportResult]:
-    """Safe to interrupt and repeat. New ids are written in batches, and the others one by one."""
+    """Record the ids as handled, and return what became of each. It is safe to interrupt and repeat.
+
+    New ids are written in batches, and the others one by one.
+    """
     ids = list(dict.fromkeys(ids))
     outcomes: dict[str, ImportResult] = {}
     for settled in in_threads(partial(_record_batch, services, source), chunks(ids, _BATCH), _BATCH_THREADS):
@@ -84,9 +95,9 @@ def record_handled(
 
 
 def _record_batch(services: Services, source: str, ids: Sequence[str]) -> dict[str, ImportResult]:
-    """Settles the ids that are new, and those whose events have finished.
+    """Return the outcomes of the ids that are new, or whose events have finished. The rest are left to `_record`.
 
-    Each write is on condition that the id is new, so one that arrives meanwhile cancels the whole transaction.
+    Each write requires that its id is new, so an event that arrives meanwhile cancels the whole transaction.
     """
     keys = {event_key(source, event_id): event_id for event_id in ids}
     stored = {keys[record.pk]: record for record in services.table.records(list(keys))}
@@ -101,24 +112,27 @@ def _record_batch(services: Services, source: str, ids: Sequence[str]) -> dict[s
         if tombstones and services.table.put_together(tombstones):
             settled |= dict.fromkeys(new, "recorded")
     except ClientError as error:
-        # The table is throttling. The SDK waits and tries again for a single write, and not for a transaction.
+        # The table is throttling. The SDK retries a single write but not a transaction, so these ids go one by one.
         if error_code(error) != "TransactionCanceledException":
             raise
     return settled
 
 
 def _if_unfinished_here(job: Job) -> Job | None:
-    """It has been handled elsewhere, so no retry may run it, nor a replay of the failed or unhandled events."""
+    """Return the job if a retry, or a replay of the failed or unhandled events, could still run it."""
     return job if job.status == "unhandled" else lifecycle.if_open(job)
 
 
 def _record(services: Services, source: str, event_id: str) -> ImportResult:
+    """Record one id. If its event is already stored, close the event so that it never runs here."""
     table, config = services.table, services.config
     stored = None
-    while stored is None:  # A row may expire between the two calls.
+    while stored is None:  # The event's item may expire between the two calls.
         if table.put(retention.imported(source, event_id, services.clock(), config.shards)):
             return "recorded"
         stored = table.get(EventRecord, event_key(source, event_id))
     closed = services.store.close(stored, "done", config, _if_unfinished_here, IMPORTED)
     current = closed or table.event(stored.pk) or EventJobs(stored)
-    return "ran" if attempts(current) else "closed" if closed else "known"
+    if attempts(current):
+        return "ran"
+    return "closed" if closed else "known"

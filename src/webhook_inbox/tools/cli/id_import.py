@@ -1,4 +1,4 @@
-"""import."""
+"""The command `inbox import`."""
 
 from collections import Counter
 from typing import BinaryIO, get_args
@@ -13,8 +13,8 @@ from webhook_inbox.tools.cli import options, output
 from webhook_inbox.tools.cli.output import plural
 from webhook_inbox.units import span
 
-# Millions of ids. A larger file is some other file.
-_LARGEST_FILE = 100 * 1024**2
+# This size holds millions of ids, so a larger file is probably the wrong one.
+_MOST_MEGABYTES = 100
 _PREVIEWED = 3
 
 
@@ -32,8 +32,7 @@ def import_ids(
     recorded. It is safe to run the command again.
     """
     identity = id_import.identity_of(target.services.config.source(source))
-    if len(data := file.read(_LARGEST_FILE + 1)) > _LARGEST_FILE:
-        raise click.UsageError("FILE is over 100 MB. Export only the ids, and only those of the last 30 days.")
+    data = input_files.read(file, _MOST_MEGABYTES, "Export only the ids, and only those of the last 30 days.")
     ids = input_files.ids_in(data, column)
     identity.check(ids)
     if dry_run:
@@ -51,6 +50,7 @@ def import_ids(
 
 
 def _record(target: Target, source: str, ids: list[str]) -> dict[str, id_import.ImportResult]:
+    """Record the ids while showing progress. The audit trail gets the count even if the import is interrupted."""
     so_far = Counter[id_import.ImportResult]()
     try:
         with output.progress("Importing", len(ids)) as advance:

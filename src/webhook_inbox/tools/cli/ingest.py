@@ -1,4 +1,4 @@
-"""ingest."""
+"""The command `inbox ingest`."""
 
 from typing import BinaryIO
 
@@ -10,14 +10,14 @@ from webhook_inbox.model.control import Pauses
 from webhook_inbox.model.retention import REMEMBERED_FOR
 from webhook_inbox.senders import ExtractedEvent
 from webhook_inbox.senders.extract.listed import plain_ids
-from webhook_inbox.tools.admin import audit, ingest
+from webhook_inbox.tools.admin import audit, ingest, input_files
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
 from webhook_inbox.tools.cli.output import plural
 from webhook_inbox.units import DAY, iso
 
-# Its events are held in memory, so that a bad line is found before any is stored.
-_LARGEST_FILE = 200 * 1024**2
+# All of a file's events are held in memory, so that a bad line is found before any event is stored.
+_MOST_MEGABYTES = 200
 _PREVIEWED = 5
 _REMEMBERED = f"{REMEMBERED_FOR // DAY} days"
 
@@ -51,9 +51,9 @@ def ingest_file(
     """FILE holds the bodies of webhooks: one on each line, a JSON list of them, or saved replies of the sender's API.
     Events that the inbox already has are skipped, so it is safe to run the command again.
     """
-    services, source = target.services, target.services.config.source(source_name)
-    if len(data := file.read(_LARGEST_FILE + 1)) > _LARGEST_FILE:
-        raise click.UsageError("FILE is over 200 MB. Write one event on each line, and cut it with `split -C 200m`.")
+    services = target.services
+    source = services.config.source(source_name)
+    data = input_files.read(file, _MOST_MEGABYTES, "Write one event on each line, and cut it with `split -C 200m`.")
     events = ingest.read(services, source, data, envelope=envelope)
     plan = ingest.plan(services, source, events, include_old=include_old)
     if not dry_run:
@@ -80,6 +80,7 @@ def ingest_file(
 
 
 def _summarise(target: Target, source: Source, plan: ingest.Plan) -> None:
+    """Say what the file holds, and warn of anything that could run twice or would not run yet."""
     total = len(plan.new) + plan.known + plan.old
     output.note(f"Read {plural(total)}: {len(plan.new):,} new, {plan.known:,} known and {plan.old:,} too old.", "")
     forgets = f"The inbox forgets an event after {_REMEMBERED}"
