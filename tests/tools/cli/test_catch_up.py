@@ -9,7 +9,7 @@ from tests.support import SHOP
 from webhook_inbox.catch_up.checks import subscriptions
 from webhook_inbox.catch_up.schedule import states
 from webhook_inbox.config import inbox_toml
-from webhook_inbox.processor.secrets import provide_secrets
+from webhook_inbox.processor.invoke.user_code import provide_secrets
 
 TOML = SHOP
 
