@@ -1,6 +1,8 @@
 """Catch-up from end to end: the watchdog schedules it, the processor runs it, and the owner is told."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 from msgspec.structs import replace
@@ -148,3 +150,11 @@ def test_a_github_apps_event_has_the_id_of_its_delivery_when_listed_or_ingested(
     for written in ("evt_1", "evt_1:7"):  # As GitHub shows it, and as the inbox does.
         line = json.dumps({"id": written, "type": delivered.type, "body": delivered.body}).encode()
         assert ids(ingest.read(shop.services, shop.source, line, envelope=True)) == ["evt_1:7"]
+
+
+@pytest.mark.parametrize("function", ["watchdog", "processor"])
+def test_a_function_starts_without_the_senders_clients(function):
+    code = f"import sys, webhook_inbox.{function}.handler; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert f"webhook_inbox.{function}.handler" in loaded
+    assert {"webhook_inbox.catch_up.client", "webhook_inbox.catch_up.vendors"}.isdisjoint(loaded)

@@ -77,7 +77,7 @@ def _each_ran_once(shop, origins):
 # What the sweep strikes
 
 
-def _release_from_quarantine(shop, struck):
+def _readmit_from_quarantine(shop, struck):
     shop.world.minutes(1)
     set_key = change_key_at_sender(shop, "projects")
     assert [shop.deliver(shop.fact("projects", large=large)) for large in (False, True)] == [401, 401]
@@ -106,7 +106,7 @@ def _catch_up(shop, struck, role):
 
 
 FLOWS = {
-    "release_from_quarantine": _release_from_quarantine,
+    "readmit_from_quarantine": _readmit_from_quarantine,
     "catch_up": partial(_catch_up, role="processor"),
     "schedule_catch_up": partial(_catch_up, role="watchdog"),
 }

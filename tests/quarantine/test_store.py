@@ -1,4 +1,4 @@
-"""What the quarantine keeps of a request, and what may release it."""
+"""What the quarantine keeps of a request, and what may readmit it."""
 
 import pytest
 from msgspec.structs import replace
@@ -33,7 +33,7 @@ def quarantine(inbox):
 
 
 @pytest.fixture
-def release(inbox):
+def readmission(inbox):
     return Readmission(inbox.engine.operator, inbox.engine.config.source("shop"), [Key("k1", "right")], lambda url: b"")
 
 
@@ -55,7 +55,7 @@ def test_a_request_with_a_sub_path_is_checked_against_the_url_that_has_it_once(i
     assert delivery_of(request, source).url == f"{signed_for}/orders/1"
 
 
-def test_a_learned_key_releases_only_what_came_after_it(inbox):
+def test_a_learned_key_readmits_only_what_came_after_it(inbox):
     own, earlier, later = (
         Key("k1", "", added_at=200),
         Key(f"{LEARNED}1", "", added_at=50),
@@ -78,12 +78,12 @@ def test_a_quarantine_that_has_been_emptied_is_no_longer_looked_at(inbox, quaran
     assert counters.occupied(table, ["shop", "url"]) == []
 
 
-def test_a_request_that_someone_else_has_released_is_gone(quarantine, release):
+def test_a_request_that_someone_else_has_readmitted_is_gone(quarantine, readmission):
     [key] = quarantine.waiting()
-    assert [release.attempt(key), release.attempt(key)] == ["recovered", "gone"]
+    assert [readmission.attempt(key), readmission.attempt(key)] == ["recovered", "gone"]
 
 
-def test_a_request_that_is_released_into_the_spool_counts_as_recovered(inbox, quarantine, release):
+def test_a_request_that_is_readmitted_into_the_spool_counts_as_recovered(inbox, quarantine, readmission):
     [key] = quarantine.waiting()
     with failing(inbox, "operator", "dynamodb", "PutItem"):
-        assert release.attempt(key) == "recovered"
+        assert readmission.attempt(key) == "recovered"

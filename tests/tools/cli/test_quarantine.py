@@ -78,7 +78,7 @@ def test_export_and_erase_reach_the_quarantine_and_an_erased_request_never_runs(
     assert shop.ran == ["e2"]
 
 
-def test_a_request_that_is_released_while_the_operator_reads_the_preview_is_not_reported_erased(
+def test_a_request_that_is_readmitted_while_the_operator_reads_the_preview_is_not_reported_erased(
     inbox, run, shop, monkeypatch
 ):
     refuse(inbox, "e1", "right", email="ann@example.com")
