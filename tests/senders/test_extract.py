@@ -8,6 +8,8 @@ from msgspec.structs import replace
 from tests.senders.endpoint import NOW, Endpoint, post, with_headers, with_json
 from webhook_inbox import payload
 from webhook_inbox.senders.extract.batches import MAX_BATCH
+from webhook_inbox.senders.extract.listed import extract_listed
+from webhook_inbox.senders.types import Delivery
 
 
 def test_the_body_arrives_byte_for_byte():
@@ -210,3 +212,9 @@ def test_a_signed_body_that_is_past_a_parsers_limit_arrives_as_bytes(body):
     kind = "text/xml" if body.startswith(b"<") else "application/x-www-form-urlencoded"
     (arrival,) = Endpoint("timestamped").events(body, headers={"content-type": kind})
     assert (arrival.body, bool(arrival.unreadable)) == (body, True)
+
+
+def test_a_listed_event_has_the_id_that_its_delivery_would_have():
+    sender = replace(Endpoint("timestamped").sender, id="body:order.id")
+    delivery = Delivery("POST", {"content-type": "text/xml"}, b'<order><id kind="x">7</id></order>', "", "")
+    assert [event.id for event in extract_listed(sender, delivery)] == ["7"]

@@ -20,12 +20,12 @@ from webhook_inbox.senders.extract.times import occurrence_time
 from webhook_inbox.senders.types import ExtractedEvent, Key, Refused
 from webhook_inbox.units import DAY
 
-# A longer id is hashed. Real ones stay under 150 bytes, and this fits a DynamoDB key beside a source's name.
+# A longer id is hashed. Real ones stay under 150 bytes, and an id of this length fits in a key beside a source's name.
 MAX_ID_BYTES = 256
-# A type or a header is cut here, since no signature may cover it. Real ones stay under 100 characters.
+# A type or a header is cut to this length, since it may be unsigned. Real ones stay under 100 characters.
 MAX_LABEL = 200
 
-# A shorter value could also stand elsewhere in the body, where cutting it out would do harm.
+# A secret is cut out of a body only if it is this long. A shorter one could match other text by chance.
 _SHORTEST_DISTINCT = 16
 
 
@@ -36,28 +36,34 @@ class _Batch(NamedTuple):
     fingerprint: str | None
     signed_at: str | None
     hashes: Counter[str]
-    """Counts the items that have no id. Equal ones are as many events, since they came together."""
+    """How often each hash has been seen among items without an id. Equal items in one delivery are separate events."""
 
 
 def extract_events(reader: FieldReader, signed: bytes | None = None) -> list[ExtractedEvent]:
-    """Given the bytes that were `signed`, each event has their hash as its fingerprint."""
+    """Return the events in a delivery. If the `signed` bytes are given, their hash is each event's fingerprint."""
     sender, received = reader.sender, reader.delivery.headers
     headers = {name: _label(received[name]) for name in map(str.lower, sender.headers) if name in received}
     fingerprint = None if signed is None else _sha256(signed)
     batch = _Batch(headers, fingerprint, reader.first(sender.timestamp), Counter())
+    return [_extract(item, batch) for item in item_readers(reader)]
+
+
+def item_readers(reader: FieldReader) -> list[FieldReader]:
+    """Return a reader for each event in a delivery. If the body is a JWT, the payload is the token's claims."""
+    sender = reader.sender
     if reader.content.is_bomb:
         raise Refused("too_complex")
     if sender.body_is_jwt:
         claims = reader.message() or b""
         reader = replace(reader, delivery=replace(reader.delivery, body=claims), content=Content(claims, JSON))
     items = split(sender, unwrapped(reader.content, dict(sender.inner)))
-    return [_extract(replace(reader, content=item, find_in_body=find_direct), batch) for item in items]
+    return [replace(reader, content=item, find_in_body=find_direct) for item in items]
 
 
 @cache
 def needs_fingerprint(sender: Sender) -> bool:
-    """Whether a captured delivery could come again under a new id, and its signed time would give it away."""
-    # One signature may fit two schemes, so what one of them needs, all get.
+    """Return whether a captured delivery could be sent again under a new id, which its signed bytes would reveal."""
+    # One signature may fit two schemes, so all schemes get a fingerprint if any of them needs one.
     return any(scheme.single_use or _id_is_unsigned(scheme) for scheme in sender.schemes)
 
 
@@ -65,9 +71,10 @@ def _id_is_unsigned(sender: Sender) -> bool:
     if not (sender.timestamp and sender.deduplicate) or sender.batch:
         return False
     signed = sender.covered
-    in_signed_body = ("body",) if Field("body") in signed else ()
     identity = fields_of(sender.id) or (Field("body"),)
-    covered = ("message", "timestamp", "claim", *in_signed_body)
+    covered = {"message", "timestamp", "claim"}
+    if Field("body") in signed:
+        covered.add("body")
     return any(field not in signed and field.kind not in covered for field in identity)
 
 
@@ -107,15 +114,20 @@ def _reads_below_the_top(texts: Texts) -> bool:
 
 
 def _identity(reader: FieldReader, batch: _Batch) -> str | None:
-    """None where nothing could tell a retry from another event, since a repeat is better than a loss."""
+    """Return the event's declared id, or else a hash of its payload.
+
+    Return None if nothing could tell a retry from another event, since a repeat is better than a loss.
+    """
     sender = reader.sender
     stable = _stable_bytes(reader.content, sender.volatile)
-    if sender.batch or stable is not reader.content.body:  # In an id, `body` is this event alone.
+    if sender.batch or stable is not reader.content.body:
+        # In an id's template, `body` means this event alone, without its volatile fields.
         reader = replace(reader, delivery=replace(reader.delivery, body=stable))
     declared = reader.first(sender.id)
     if declared is not None:
         return bounded_id(declared)
-    batch.hashes[digest := _sha256(stable)] += 1
+    digest = _sha256(stable)
+    batch.hashes[digest] += 1
     hashed = digest if batch.hashes[digest] == 1 else f"{digest}:{batch.hashes[digest]}"
     if sender.unique_body or _has_own_time(reader):
         return hashed
@@ -123,22 +135,27 @@ def _identity(reader: FieldReader, batch: _Batch) -> str | None:
 
 
 def _has_own_time(reader: FieldReader) -> bool:
-    """A placeholder is no time, and a date alone would merge all of a day's equal bodies."""
+    """Return whether the body holds the event's time of day, so that equal bodies must be the same event.
+
+    Midnight does not count, since it may be a placeholder, or a date that all of that day's events share.
+    """
     values = (reader.value(field) for field in fields_of(reader.sender.occurred_at) if field.kind == "body")
     return any((occurrence_time(value.decode(errors="replace")) or 0) % DAY for value in values if value)
 
 
 def bounded_id(declared: str) -> str:
+    """Return the id, or its hash if the id is too long or not printable."""
     encoded = declared.encode()
     return declared if len(encoded) <= MAX_ID_BYTES and declared.isprintable() else _sha256(encoded)
 
 
 def _stable_bytes(content: Content, volatile: tuple[str, ...]) -> bytes:
-    """The payload without what a retry may change: its volatile fields, and the boundary of a multipart form."""
+    """Return the payload without what a retry may change: its volatile fields, and a multipart form's boundary."""
     if content.unreadable:
         return content.body
     body, content_type = content.body, content.content_type
-    body = payload.mask(body, content_type, volatile) if volatile else body
+    if volatile:
+        body = payload.mask(body, content_type, volatile)
     if media_type(content_type) != MULTIPART:
         return body
     files = [(file.name, file.filename, _sha256(file.body)) for file in payload.files(body, content_type)]
@@ -157,7 +174,7 @@ def _sha256(value: bytes) -> str:
 
 
 def _without_credentials(sender: Sender, key: Key, content: Content) -> bytes:
-    """Raises Refused if the body seems to hold one that cannot be located."""
+    """Return the body with its credentials blanked. Raises Refused if an unreadable body seems to hold one."""
     body = _without_declared(sender, content)
     if sender.uses_token and len(key.secret) >= _SHORTEST_DISTINCT:  # Some senders echo the URL, with its token.
         return body.replace(key.secret.encode(), b"")
@@ -165,8 +182,9 @@ def _without_credentials(sender: Sender, key: Key, content: Content) -> bytes:
 
 
 def _without_declared(sender: Sender, content: Content) -> bytes:
-    tokens = fields_of(sender.signature) if sender.uses_token else ()
-    paths = [*sender.credentials, *(field.name for field in tokens if field.kind == "body")]
+    paths = list(sender.credentials)
+    if sender.uses_token:
+        paths += [field.name for field in fields_of(sender.signature) if field.kind == "body"]
     if not paths:
         return content.body
     if not content.unreadable:

@@ -4,24 +4,23 @@ import json
 
 from msgspec.structs import replace
 
-from webhook_inbox.payload.content_types import JSON
 from webhook_inbox.senders.declare.declaration import Sender
 from webhook_inbox.senders.declare.templates import Field, each, fields_of, parse_conditions
-from webhook_inbox.senders.extract.batches import split
-from webhook_inbox.senders.extract.content import Content, content_of, unwrapped
-from webhook_inbox.senders.extract.events import bounded_id, extract_events
+from webhook_inbox.senders.extract.content import Content, content_of
+from webhook_inbox.senders.extract.events import bounded_id, extract_events, item_readers
 from webhook_inbox.senders.extract.fields import FieldReader
 from webhook_inbox.senders.types import Delivery, ExtractedEvent, Key
 from webhook_inbox.senders.verify.algorithms import encode
 
 SANDBOX = "sandbox."
-"""What comes before the type of a test payment."""
+"""The type of a test payment's event starts with this prefix."""
 
 
 def plain_ids(sender: Sender) -> tuple[str, ...]:
-    """The declared ids that hold no hash. A list's copy of a body is written anew, so its hash would differ."""
-    declared = each(sender.id) if sender.deduplicate else ()
-    return tuple(text for text in declared if not any(map(_is_hash, fields_of(text))))
+    """Return the id templates that hold no hash. A listed body is written anew, so its hash would differ."""
+    if not sender.deduplicate:
+        return ()
+    return tuple(text for text in each(sender.id) if not any(map(_is_hash, fields_of(text))))
 
 
 def _is_hash(field: Field) -> bool:
@@ -29,35 +28,38 @@ def _is_hash(field: Field) -> bool:
 
 
 def id_header(sender: Sender) -> str | None:
-    """The header in which a delivery carries its id, if it is one header."""
+    """Return the header in which a delivery carries its id, if there is exactly one such header."""
     names = {field.names[0] for field in fields_of(plain_ids(sender)) if field.kind == "header"}
     return names.pop() if len(names) == 1 else None
 
 
 def extract_listed(sender: Sender, delivery: Delivery, content_type: str = "") -> list[ExtractedEvent]:
-    """An event has no id here unless it is a plain one. `content_type` outranks the declaration's."""
-    delivery = _with_token(sender, delivery) if sender.body_is_jwt else delivery
+    """Return the events in a listed body. An event gets an id only from one of `plain_ids`.
+
+    `content_type`, if given, outranks the one that the sender declares.
+    """
+    if sender.body_is_jwt:
+        delivery = _with_token(sender, delivery)
     for scheme in sender.schemes:
         content = Content(delivery.body, content_type) if content_type else content_of(scheme, delivery)
         reader = FieldReader(scheme, delivery, Key("", ""), content)
         if reader.holds(scheme.when):
             break
-    if scheme.body_is_jwt:
-        content = Content(reader.message() or b"", JSON)
-    items = split(scheme, unwrapped(content, dict(scheme.inner)))
-    ids = (replace(reader, content=item).first(plain_ids(scheme)) for item in items)
-    # A delivery of this would be refused unless its key allowed test payments, and here there is no key.
+    # A delivery of a test payment is refused unless its key allows those. A list has no key, so the type is marked.
     is_test = any(condition.field == Field("part", "environment") for condition in parse_conditions(scheme.requires))
-    events = (replace(event, type=SANDBOX + event.type) if is_test else event for event in extract_events(reader))
-    return [
-        event if plain and bounded_id(plain) == event.id else replace(event, id=None)
-        for event, plain in zip(events, ids, strict=True)
-    ]
+    prefix = SANDBOX if is_test else ""
+    events = []
+    for event, item in zip(extract_events(reader), item_readers(reader), strict=True):
+        plain = item.first(plain_ids(scheme))
+        has_plain_id = plain and bounded_id(plain) == event.id
+        events.append(replace(event, type=prefix + event.type, id=event.id if has_plain_id else None))
+    return events
 
 
 def _with_token(sender: Sender, delivery: Delivery) -> Delivery:
-    """An export may hold a token's claims in place of the token. They are put in an unsigned one, to be read alike."""
+    """Put the body in an unsigned JWT unless it is one, since an export may hold only a token's claims."""
     if FieldReader(sender, delivery, Key("", ""), content_of(sender, delivery)).token():
         return delivery
-    token, name = f"e30.{encode(delivery.body, 'base64url')}.", fields_of(sender.signature)[0].name
+    token = f"e30.{encode(delivery.body, 'base64url')}."
+    name = fields_of(sender.signature)[0].name
     return replace(delivery, body=(json.dumps({name: token}) if name else token).encode())
