@@ -1,4 +1,4 @@
-"""What a Content-Type header declares, and the text of bytes in a charset."""
+"""Read a body as its Content-Type and Content-Encoding headers declare: its media type, charset and compression."""
 
 import codecs
 import encodings
@@ -17,16 +17,17 @@ XML = "application/xml"
 BYTE_ORDER_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 _CHARSET = re.compile(r""";\s*charset\s*=\s*["']?([\w.:-]{1,40})""", re.ASCII | re.IGNORECASE)
-# These modules among Python's codecs are no charsets, and some take quadratic time.
+# These modules of Python's `encodings` package are not charsets, and some of them take quadratic time.
 _NOT_CHARSETS = r".*_codec|.*_escape|aliases|idna|mbcs|oem|punycode|rot_13|undefined"
-# Browsers give no real text for these. "replacement" stands for charsets that mail still uses, such as ISO-2022-KR.
+# Browsers give no real text for these two encodings, so Python's codec is used. Browsers map some charsets that mail
+# still uses, such as ISO-2022-KR, to "replacement".
 _NOT_READ_BY_BROWSERS = {"replacement", "x-user-defined"}
 # Browsers read these charsets with more letters than Python's codec of the same name has.
 _WIDER = {"gbk": "gb18030", "iso2022_jp": "iso2022_jp_ext"}
 
 _GZIP_FORMAT = 16 + zlib.MAX_WBITS
-# What is left of a slice is copied after each member, and a body may hold 200,000 empty members.
-# The gzip module takes 128 KB at a time, and so needs seconds for such a body.
+# Gzip is read in small slices, because zlib copies the rest of a slice after each member, and a body may hold 200,000
+# empty members. The gzip module takes 128 KB at a time, and so needs seconds for such a body.
 _SLICE = 4096
 _NOT_GZIP = "the body is declared as gzip, but is not gzip or is cut short"
 
@@ -36,13 +37,13 @@ def media_type(content_type: str) -> str:
 
 
 def charset_of(content_type: str) -> str:
-    """The declared charset, or "" for none."""
+    """Return the charset that the header declares, or "" for none."""
     declared = _CHARSET.search(content_type)
     return declared[1] if declared else ""
 
 
 def is_utf8(data: bytes) -> bool:
-    """Whether the bytes are valid UTF-8, without the two control bytes that give UTF-16 and ISO-2022 away."""
+    """Return whether the bytes are valid UTF-8. A NUL or an ESC byte is taken as a sign of UTF-16 or ISO-2022."""
     try:
         data.decode()
     except UnicodeDecodeError:
@@ -51,7 +52,7 @@ def is_utf8(data: bytes) -> bool:
 
 
 def decode(data: bytes, charset: str, errors: str = "strict") -> str:
-    """The text in that charset, or in UTF-8 if it is ""."""
+    """Decode the bytes in `charset`, or in UTF-8 if that is empty. Raises Unreadable."""
     codec = codec_of(charset, data)
     if not codec:
         raise Unreadable("the body declares a charset that is not known")
@@ -67,18 +68,19 @@ def decode(data: bytes, charset: str, errors: str = "strict") -> str:
 
 
 def encode_like(original: bytes, text: str, charset: str) -> bytes:
-    """An edited text in the codec that read `original`, after the same byte-order mark."""
+    """Encode an edited text with the codec and the byte-order mark that `original` has."""
     return mark_of(original) + text.encode(codec_of(charset, original), "xmlcharrefreplace")
 
 
 def mark_of(data: bytes) -> bytes:
+    """Return the byte-order mark that the bytes start with, if any."""
     return next(filter(data.startswith, BYTE_ORDER_MARKS), b"")
 
 
 def codec_of(charset: str, data: bytes = b"") -> str:
-    """The name of Python's codec for these bytes under that label, or "" if the label is not known."""
+    """Return the name of Python's codec for these bytes under that label, or "" if the label is not known."""
     label = charset.lower()
-    # Mail programs write US-ASCII where they know no better.
+    # Mail programs declare US-ASCII by default, even for text in UTF-8.
     if label in ("", "utf-8", "utf8") or (label in ("ascii", "us-ascii") and is_utf8(data)):
         return "utf-8"
     codec = _look_up(label)
@@ -87,7 +89,7 @@ def codec_of(charset: str, data: bytes = b"") -> str:
 
 @lru_cache
 def _look_up(label: str) -> str:
-    """A label means what it does in browsers. Python knows further ones that mail uses, such as cp850 and UTF-7."""
+    """Return the codec that browsers use for a label, or else Python's own, as for mail's cp850 and UTF-7."""
     import webencodings  # type: ignore[import-untyped]  # A body in UTF-8 does not pay for this import.
 
     known = webencodings.lookup(label) or webencodings.lookup(_python_codec(label))
@@ -98,7 +100,7 @@ def _look_up(label: str) -> str:
 
 
 def _python_codec(label: str) -> str:
-    # Python remembers each name that it fails to find, so a stranger's labels could fill the memory.
+    # Only known names are looked up. Python caches each name that it fails to find, so made-up ones could fill memory.
     name = encodings.normalize_encoding(label)
     name = aliases.get(name, name)
     return codecs.lookup(name).name if name in _python_charsets() else ""
@@ -114,19 +116,25 @@ def _python_charsets() -> set[str]:
 
 @cache
 def _windows_letters(codec: str) -> str:
-    """Browsers read a gap below 0xA0 as Latin-1's control character. U+FFFE marks the other gaps."""
+    """Return the 256 letters of a Windows code page, as browsers read it.
+
+    An unassigned byte below 0xA0 is Latin-1's control character. Any other is U+FFFE, which `charmap_decode` refuses.
+    """
     gaps = "".join(map(chr, range(0xA0))).ljust(256, "\ufffe")
     return "".join(bytes([byte]).decode(codec, "ignore") or gap for byte, gap in enumerate(gaps))
 
 
 def inflate(body: bytes, limit: int) -> bytes:
-    """The bytes that `body` holds, in one member or several. It stops reading once they pass `limit`."""
-    inflated, member = bytearray(), zlib.decompressobj(_GZIP_FORMAT)
+    """Decompress a gzip body of one member or several. Raises TooLarge as soon as the result passes `limit` bytes."""
+    inflated = bytearray()
+    member = zlib.decompressobj(_GZIP_FORMAT)
     for start in range(0, len(body), _SLICE):
         data = body[start : start + _SLICE]
-        # Zeros may follow a member.
-        while data := data.lstrip(b"\0") if member.eof else data:
+        while data:
             if member.eof:
+                data = data.lstrip(b"\0")  # Gzip allows zeros as padding after a member.
+                if not data:
+                    break
                 member = zlib.decompressobj(_GZIP_FORMAT)
             try:
                 inflated += member.decompress(data, limit + 1 - len(inflated))

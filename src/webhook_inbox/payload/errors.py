@@ -1,4 +1,4 @@
-"""Why a body cannot be read. No message quotes the body."""
+"""The errors for a body that cannot be read. Their messages never quote the body, which may hold personal data."""
 
 
 class Unreadable(ValueError):

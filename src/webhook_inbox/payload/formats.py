@@ -1,4 +1,4 @@
-"""The table of formats, and what can be asked of a body in any of them."""
+"""Tell which format a body is in, and parse, filter or unwrap it with that format's module."""
 
 import binascii
 import importlib
@@ -15,14 +15,15 @@ from webhook_inbox.payload.forms import Fields, File, by_name, wrapped_json
 from webhook_inbox.payload.json_text import opens_json
 from webhook_inbox.payload.paths import Syntax, names_anything
 
-# Each pattern of media types names the module that reads it, which is imported when such a body first comes.
+# This table maps a pattern of media types to the module that reads them. A module is imported when its first body
+# comes, so that a JSON delivery does not pay for the other parsers.
 _FORMATS = {
     MULTIPART: "multipart_form",
     r"(application|text)/xml|.*\+xml": "xml_body",
     r"(application|text)/(x-)?(ndjson|jsonl|json-?lines)": "json_lines",
 }
 
-
+# A field that holds a document of its own, such as Amazon SNS's `Message`, is in one of these encodings.
 ENCODINGS = ("json", "base64", "base64-json", "base64-xml")
 
 _URL_SAFE = str.maketrans("-_", "+/", " \t\r\n=")
@@ -56,20 +57,30 @@ class _EmptyBody:
 
 
 def parse(body: bytes, content_type: str, *, exact: bool = False) -> Any:
-    """The body's value, as plain dicts and lists. `exact` gives Decimals for JSON's fractions."""
-    return format_of(body, content_type).parse(body, content_type, exact)
+    """Return the body's value as plain dicts and lists. `exact` gives Decimals for JSON's fractions."""
+    return _format_of(body, content_type).parse(body, content_type, exact)
 
 
 def as_json(body: bytes, content_type: str) -> str:
-    """The body's value as JSON. What came as JSON stays as it was written, so that no number is rounded."""
-    return format_of(body, content_type).as_json(body, content_type)
+    """Return the body's value as JSON. What came as JSON stays as it was written, so that no number is rounded."""
+    return _format_of(body, content_type).as_json(body, content_type)
 
 
 def files(body: bytes, content_type: str) -> list[File]:
-    """The files of a form, and the bytes of each field that cannot be decoded. Other formats have none."""
+    """Return the files of a form, and the bytes of each field that cannot be decoded. Other formats have none."""
     if is_form(body, content_type) or _is_multipart(body, content_type):
         return _form_format(body, content_type).read_files(body, content_type)
     return []
+
+
+def keep(body: bytes, content_type: str, paths: Iterable[str]) -> bytes:
+    """Return the body, in its own format, with only the fields at `paths`."""
+    return _format_of(body, content_type).keep(body, content_type, set(paths))
+
+
+def mask(body: bytes, content_type: str, paths: Iterable[str]) -> bytes:
+    """Return the body, in its own format, with the fields at `paths` blanked. A body that has none is unchanged."""
+    return _format_of(body, content_type).mask(body, content_type, set(paths))
 
 
 def matched_paths(body: bytes, content_type: str, paths: Iterable[str]) -> set[str]:
@@ -95,13 +106,13 @@ def syntax_of(body: bytes, content_type: str) -> Syntax:
 
 
 def form_fields(body: bytes, content_type: str = FORM) -> Fields:
-    """The names and values of a form, in order and without its files."""
+    """Return the names and values of a form, in order and without its files."""
     return _form_format(body, content_type).read_fields(body, content_type)
 
 
 def _form_format(body: bytes, content_type: str) -> FormFormat:
     module = "multipart_form" if _is_multipart(body, content_type) else "url_form"
-    return cast(FormFormat, importlib.import_module(f"{__package__}.{module}"))
+    return cast(FormFormat, _format(module))
 
 
 def is_form(body: bytes, content_type: str) -> bool:
@@ -109,15 +120,19 @@ def is_form(body: bytes, content_type: str) -> bool:
     return content_type.strip().lower().startswith(FORM) and not opens_json(body)
 
 
+def is_json(body: bytes, content_type: str) -> bool:
+    return _module(body, content_type) == "json_body"
+
+
 def is_xml(body: bytes, content_type: str) -> bool:
     return _module(body, content_type) == "xml_body"
 
 
 def _is_multipart(body: bytes, content_type: str) -> bool:
-    return _module(body, content_type) == _FORMATS[MULTIPART]
+    return _module(body, content_type) == "multipart_form"
 
 
-def format_of(body: bytes, content_type: str) -> Format:
+def _format_of(body: bytes, content_type: str) -> Format:
     return _format(_module(body, content_type))
 
 
@@ -129,27 +144,36 @@ def _format(module: str) -> Format:
 
 
 def _module(body: bytes, content_type: str) -> str:
+    """Return the name of the module that reads this body, or "empty"."""
     if is_form(body, content_type):
         return "url_form"
     if not body or body.isspace():
         return "empty"
-    declared = media_type(content_type)
-    module = None if declared == JSON else next((m for p, m in _FORMATS.items() if re.fullmatch(p, declared)), None)
-    if module == "json_lines" and b"\n" not in body.strip():  # One line is a list of one, as two are a list of two.
-        return module
-    if module is None:
+    declared = _declared_module(media_type(content_type))
+    if declared is None:
         return "json_lines" if _is_json_lines(body) else "json_body"
-    return "json_body" if _is_json(body) else module
+    if declared == "json_lines" and b"\n" not in body.strip():
+        return declared  # A single line is also valid JSON, but the handler expects a list.
+    # Senders often mislabel JSON, so a body that is one JSON value is read as JSON whatever its label.
+    return "json_body" if _is_one_json_value(body) else declared
+
+
+def _declared_module(declared: str) -> str | None:
+    if declared == JSON:
+        return None
+    return next((module for pattern, module in _FORMATS.items() if re.fullmatch(pattern, declared)), None)
 
 
 def _is_json_lines(body: bytes) -> bool:
-    """In one JSON value, no line ends a value that the next follows without a comma. A masked line is null."""
+    """Return whether the first line ends a value and the second starts one, which no single JSON value allows.
+
+    `null` counts as such a value, because that is what a masked line becomes.
+    """
     first, _, rest = body.lstrip().partition(b"\n")
     return first.rstrip().endswith((b"}", b"]", b"null")) and rest.lstrip().startswith((b"{", b"[", b"null"))
 
 
-def _is_json(body: bytes) -> bool:
-    """A body that is one JSON value is read as JSON whatever its label, as senders often mislabel it."""
+def _is_one_json_value(body: bytes) -> bool:
     try:
         json_body.parse(body, JSON, exact=False)
     except TooLarge:
@@ -159,27 +183,18 @@ def _is_json(body: bytes) -> bool:
     return True
 
 
-def keep(body: bytes, content_type: str, paths: Iterable[str]) -> bytes:
-    """The body, in its own format, with only the fields at `paths`."""
-    return format_of(body, content_type).keep(body, content_type, set(paths))
-
-
-def mask(body: bytes, content_type: str, paths: Iterable[str]) -> bytes:
-    """The body, in its own format, with the fields at `paths` blanked. It is unchanged if it has none of them."""
-    return format_of(body, content_type).mask(body, content_type, set(paths))
-
-
 def unwrap(body: bytes, content_type: str, fields: Mapping[str, str]) -> tuple[bytes, str]:
-    """The payload as JSON, with each field decoded in place. `fields` maps a path to one of `ENCODINGS`.
+    """Decode the fields that hold documents, and return the payload as JSON, with its new Content-Type.
 
-    A field that is absent, or is not what was declared, stays as it is. If none is decoded, so does the body.
+    `fields` maps a path to one of `ENCODINGS`. A field that is not what was declared stays as it is. If no field is
+    decoded, the body is returned as it came.
     """
-    if files(body, content_type):  # JSON could not hold them, so it stays a form.
+    if files(body, content_type):  # JSON could not hold the files, so such a form stays a form.
         if is_form(body, content_type):
             return body, content_type
         from webhook_inbox.payload import multipart_form
 
-        return multipart_form.with_json_fields(body, content_type, partial(_field, fields)), content_type
+        return multipart_form.with_json_fields(body, content_type, partial(_unwrapped_field, fields)), content_type
     original = as_json(body, content_type)
     text = _unwrapped(original, fields)
     return (body, content_type) if text == original else (text.encode(), JSON)
@@ -193,13 +208,16 @@ def _unwrapped(text: str, fields: Mapping[str, str]) -> str:
     return text
 
 
-def _field(fields: Mapping[str, str], name: str, value: str) -> str | None:
-    text = _unwrapped(original := json.dumps({name: value}), fields)
+def _unwrapped_field(fields: Mapping[str, str], name: str, value: str) -> str | None:
+    """Return the JSON that a form's field decodes to, or None if the field stays as it is."""
+    original = json.dumps({name: value})
+    text = _unwrapped(original, fields)
     [(_, start, end)] = json_text.children(text)
     return None if text == original else text[start:end]
 
 
 def _decoded(written: str, encoding: str) -> str:
+    """Return the JSON that a JSON string decodes to. Any other value is returned as it was written."""
     if not written.startswith('"'):
         return written
     try:
@@ -207,7 +225,9 @@ def _decoded(written: str, encoding: str) -> str:
         content = value.encode() if encoding == "json" else _from_base64(value)
         if encoding == "base64":
             return json.dumps(decode(content, ""), ensure_ascii=False)
-        return as_json(content, XML if encoding == "base64-xml" else JSON).strip() if content.strip() else written
+        if not content.strip():
+            return written
+        return as_json(content, XML if encoding == "base64-xml" else JSON).strip()
     except TooLarge:
         raise
     except ValueError:
@@ -215,6 +235,6 @@ def _decoded(written: str, encoding: str) -> str:
 
 
 def _from_base64(text: str) -> bytes:
-    """Senders differ in the alphabet, in padding and in line breaks."""
+    """Decode base64 in either alphabet, with or without padding and line breaks, since senders differ in all three."""
     digits = text.translate(_URL_SAFE)
     return binascii.a2b_base64(digits + "=" * (-len(digits) % 4), strict_mode=True)

@@ -1,4 +1,4 @@
-"""What URL-encoded and multipart forms share: the value of a list of fields, and the paths into it."""
+"""What URL-encoded and multipart forms share: decoding, parsing and editing a list of fields."""
 
 import base64
 import json
@@ -12,34 +12,37 @@ from webhook_inbox.payload.content_types import codec_of, decode, is_utf8
 from webhook_inbox.payload.errors import Unreadable
 from webhook_inbox.payload.paths import AT_TEXT_FIELD, HERE, descend_steps, steps_of
 
-# Twilio sends about 40 fields and an order form a few hundred. Each costs memory before any signature check.
+# Twilio sends about 40 fields and an order form a few hundred. The limit is needed because each field
+# costs memory before the signature is checked.
 MAX_FIELDS = 10_000
 TOO_MANY = f"the form has more than {MAX_FIELDS:,} fields"
 
-# Each field's name and text. The text is None if the field's bytes cannot be decoded.
+# A field is its name and its text. The text is None if the field's bytes cannot be decoded.
 Fields = list[tuple[str, str | None]]
-# The new text of each field that an edit changes, by its position. None drops the field.
+# An edit maps the position of each field that it changes to the field's new text, or to None to drop the field.
 Changes = dict[int, str | None]
 
 
 @dataclass(frozen=True)
 class File:
+    """A file that came in a multipart body."""
+
     name: str
     """The name of the form's field."""
     filename: str
-    """As the sender wrote it, so it is not safe to use as a path."""
+    """The sender chose this name, so it is not safe to use as a path."""
     content_type: str
     body: bytes = field(repr=False)
 
 
 def as_json_value(file: File) -> dict[str, str]:
-    """The file as a forwarded event or an export holds it."""
+    """Return the file as a forwarded event or an export holds it."""
     about = {"name": file.name, "filename": file.filename, "content_type": file.content_type}
     return about | {"body_base64": base64.b64encode(file.body).decode()}
 
 
 def text_of(data: bytes, charset: str) -> str | None:
-    """A field's text. A label that names no charset, such as `unknown-8bit`, does not hide text in UTF-8."""
+    """Decode a field, or return None. Under a label that names no charset, such as `unknown-8bit`, UTF-8 is tried."""
     try:
         return decode(data, charset)
     except Unreadable:
@@ -47,17 +50,17 @@ def text_of(data: bytes, charset: str) -> str | None:
 
 
 def name_of(data: bytes, charset: str) -> str:
-    """The name of a field or a file, with U+FFFD for each byte that cannot be decoded."""
+    """Decode the name of a field or a file, with U+FFFD for each byte that cannot be decoded."""
     return text_of(data, charset) or data.decode(errors="replace")
 
 
 def as_file(name: str, data: bytes, charset: str) -> File:
-    """A field that cannot be decoded is given as a file, so that its bytes are not lost."""
+    """Make a file of a field that cannot be decoded, so that a handler can still get its bytes."""
     return File(name, "", f"text/plain; charset={charset}" if charset else "text/plain", data)
 
 
 def value_of(fields: Fields, exact: bool = False) -> Any:
-    """A dict, with a list for a repeated name."""
+    """Return what a handler gets as `event.data`: the JSON that the form wraps, or else a dict of its fields."""
     if (wrapped := wrapped_json(fields)) is not None:
         return json_text.load_json(wrapped, exact=exact)
     return by_name(fields)
@@ -77,7 +80,7 @@ def json_of(fields: Fields) -> str:
 
 
 def wrapped_json(fields: Fields) -> str | None:
-    """The JSON in a form whose only field is `payload`, as GitHub and Slack send."""
+    """Return the JSON in a form whose only field is `payload`, as GitHub and Slack send."""
     if len(fields) != 1 or fields[0][0] != "payload":
         return None
     if (text := fields[0][1]) is None:
@@ -86,7 +89,7 @@ def wrapped_json(fields: Fields) -> str | None:
 
 
 def kept(fields: Fields, paths: set[str], *, are_files: bool = False) -> Changes:
-    """The changes that leave only `paths`."""
+    """Return the changes that leave only the fields at `paths`."""
     changes: Changes = {}
     for index, (text, left) in enumerate(_reached(fields, paths, are_files)):
         if HERE not in left:
@@ -95,11 +98,15 @@ def kept(fields: Fields, paths: set[str], *, are_files: bool = False) -> Changes
 
 
 def masked(fields: Fields, paths: set[str], *, are_files: bool = False) -> Changes:
-    """The changes that blank `paths`. What cannot be decoded is blanked whole if a path may lead into it."""
+    """Return the changes that blank the fields at `paths`.
+
+    A field whose text or name cannot be decoded is blanked whole, if a path might lead into it.
+    """
     changes: Changes = {}
-    may_name_any = not "".join(paths).isascii()
+    has_non_ascii_path = not "".join(paths).isascii()
     for index, (text, left) in enumerate(_reached(fields, paths, are_files)):
-        if HERE in left or (left and text is None) or (may_name_any and "\ufffd" in fields[index][0]):
+        may_be_named = has_non_ascii_path and "\N{REPLACEMENT CHARACTER}" in fields[index][0]
+        if HERE in left or (left and text is None) or may_be_named:
             changes[index] = None if are_files else ""
         elif left and text:
             changes[index] = json_body.mask_text(text, left)
@@ -107,12 +114,13 @@ def masked(fields: Fields, paths: set[str], *, are_files: bool = False) -> Chang
 
 
 def _reached(fields: Fields, paths: set[str], are_files: bool) -> Iterator[tuple[str | None, set[str]]]:
-    """Each text, with what is left of `paths` inside it. `lines[0][sku]` is at `lines.0.sku`."""
+    """Yield each field's text, with what is left of `paths` inside it. A text that is broken JSON is given as None."""
     if not are_files and (wrapped := wrapped_json(fields)) is not None:
-        json_text.load_json(wrapped)
+        json_text.load_json(wrapped)  # Broken JSON makes the whole body unreadable.
         yield wrapped, paths
         return
-    totals, seen = Counter(name for name, _ in fields), Counter[str]()
+    totals = Counter(name for name, _ in fields)
+    seen = Counter[str]()
     for name, text in fields:
         steps = steps_of(name)
         if totals[name] > 1 or name.endswith("[]"):
@@ -121,7 +129,10 @@ def _reached(fields: Fields, paths: set[str], are_files: bool) -> Iterator[tuple
         left = descend_steps(paths, steps)
         is_json = bool(left and text and json_text.holds_json(text))
         if left & AT_TEXT_FIELD and (are_files or not is_json):
-            left = {HERE}
-        elif text is not None and not is_json:
-            text, left = (None, left) if json_text.resembles_json(text) else (text, set())
-        yield text, left
+            yield text, {HERE}
+        elif text is None or is_json:
+            yield text, left
+        elif json_text.resembles_json(text):
+            yield None, left
+        else:
+            yield text, set()

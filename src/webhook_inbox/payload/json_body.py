@@ -1,4 +1,7 @@
-"""A JSON body, which is what a body is unless its headers declare something else."""
+"""Read and edit a JSON body. A body is JSON unless its headers declare something else.
+
+Edits are made to the text, in one pass, so that every value that is not edited stays as it was written.
+"""
 
 import json
 import re
@@ -38,13 +41,13 @@ def text_of(body: bytes, content_type: str = "") -> str:
 
 
 def _charset(body: bytes, content_type: str) -> str:
-    """JSON is UTF-8 by its standard, whatever its label says. The declared charset is for bytes that are not."""
+    """Return the declared charset only if the bytes are not UTF-8, since JSON is UTF-8 by its standard."""
     declared = charset_of(content_type)
     return "" if not declared or is_utf8(body) else declared
 
 
 def rewritten(body: bytes, content_type: str, text: str) -> bytes:
-    """An edited text in the body's own charset, or in UTF-8 if it would not be read back the same."""
+    """Encode an edited text in the body's own charset, or in UTF-8 if it would not be read back the same."""
     written = encode_like(body, text, _charset(body, content_type))
     with suppress(Unreadable):
         if text_of(written, content_type) == text:
@@ -57,7 +60,8 @@ def parse(body: bytes, content_type: str, exact: bool) -> Any:
 
 
 def as_json(body: bytes, content_type: str) -> str:
-    load_json(text := text_of(body, content_type))
+    text = text_of(body, content_type)
+    load_json(text)
     return text
 
 
@@ -66,7 +70,8 @@ def keep(body: bytes, content_type: str, paths: set[str]) -> bytes:
 
 
 def mask(body: bytes, content_type: str, paths: set[str]) -> bytes:
-    masked = mask_text(text := text_of(body, content_type), paths)
+    text = text_of(body, content_type)
+    masked = mask_text(text, paths)
     return body if masked == text else rewritten(body, content_type, masked)
 
 

@@ -1,11 +1,10 @@
-"""JSON Lines: a list with one item for each line that is not blank."""
+"""Read and edit JSON Lines, whose value is a list with one item for each line that is not blank."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from webhook_inbox.payload import json_body, json_text
 from webhook_inbox.payload.errors import TooLarge, Unreadable
-from webhook_inbox.payload.json_body import rewritten, text_of
 
 # Log drains send a few thousand lines at a time.
 MAX_LINES = 100_000
@@ -16,7 +15,7 @@ def parse(body: bytes, content_type: str, exact: bool) -> Any:
 
 
 def as_json(body: bytes, content_type: str) -> str:
-    text = text_of(body, content_type).rstrip()
+    text = json_body.text_of(body, content_type).rstrip()
     if text.count("\n") >= MAX_LINES:
         raise TooLarge(f"the body has more than {MAX_LINES:,} lines")
     lines = [_checked(line, number) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
@@ -29,12 +28,16 @@ def keep(body: bytes, content_type: str, paths: set[str]) -> bytes:
 
 
 def mask(body: bytes, content_type: str, paths: set[str]) -> bytes:
-    masked = json_body.mask_text(text := as_json(body, content_type), paths)
+    text = as_json(body, content_type)
+    masked = json_body.mask_text(text, paths)
     if masked == text:
         return body
-    items, lines = _items(masked), text_of(body, content_type).split("\n")
-    edited = (line.replace(line.strip(), next(items), 1) if line.strip() else line for line in lines)
-    return rewritten(body, content_type, "\n".join(edited))
+    items = _items(masked)
+    lines = json_body.text_of(body, content_type).split("\n")
+    for number, line in enumerate(lines):
+        if value := line.strip():
+            lines[number] = line.replace(value, next(items), 1)
+    return json_body.rewritten(body, content_type, "\n".join(lines))
 
 
 def _checked(line: str, number: int) -> str:

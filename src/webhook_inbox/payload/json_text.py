@@ -7,7 +7,7 @@ from typing import Any
 
 from webhook_inbox.payload.errors import TooLarge, Unreadable
 
-# Real payloads nest a dozen levels. This leaves room on Python's stack for code that recurses into one.
+# Real payloads nest a dozen levels. This limit leaves room on Python's stack for code that recurses into a payload.
 MAX_DEPTH = 128
 
 _OPENS_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]")
@@ -24,12 +24,12 @@ def opens_json(body: bytes) -> bool:
 
 
 def resembles_json(text: str) -> bool:
-    """Whether the text starts as named values do in JSON, even if it is cut short, repeated or encoded twice."""
+    """Return whether the text starts like a JSON object, even one that is cut short, repeated or encoded twice."""
     return _RESEMBLES_JSON.match(text) is not None
 
 
 def holds_json(text: str) -> bool:
-    """Whether the text is a JSON object or list."""
+    """Return whether the text is a valid JSON object or list."""
     try:
         return opens_json(text.encode(errors="replace")) and load_json(text) is not None
     except Unreadable:
@@ -37,7 +37,8 @@ def holds_json(text: str) -> bool:
 
 
 def load_json(text: str, *, exact: bool = False) -> Any:
-    # The standard parser takes half of an emoji (\ud83d), which senders emit when they cut a text short.
+    # The standard library's parser is used because it accepts half of an emoji (\ud83d), which senders emit
+    # when they cut a text short.
     try:
         data = _load_exactly(text) if exact else json.loads(text)
     except json.JSONDecodeError as error:
@@ -52,7 +53,7 @@ def load_json(text: str, *, exact: bool = False) -> Any:
 
 
 def _load_exactly(text: str) -> Any:
-    from decimal import Decimal  # The receiver never asks for it.
+    from decimal import Decimal  # The receiver never parses exactly, so it does not pay for this import.
 
     return json.loads(text, parse_float=Decimal)
 
@@ -72,7 +73,7 @@ def _check_depth(data: Any) -> None:
 
 
 def children(text: str) -> Iterator[tuple[str, int, int]]:
-    """The name (or index), start and end of each value in a valid JSON object or array."""
+    """Yield the name (or index), start and end of each value in a valid JSON object or array."""
     named = text[0] == "{"
     index, start = 0, _skip(text, 1)
     while text[start] not in "]}":

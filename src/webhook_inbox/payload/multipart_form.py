@@ -1,4 +1,8 @@
-"""A multipart form. Its value holds its fields; its files are read apart."""
+"""Read and edit a multipart form. Its value holds its fields, and its files are read separately.
+
+Parsers made for browsers' uploads refuse a whole body for one folded header, or for one line break in a file's name.
+Mail has both, so this module cuts a body into its parts by itself.
+"""
 
 import binascii
 import json
@@ -37,7 +41,7 @@ FILE_NAMES = "attachment-info"
 # RFC 7578 allows a part three headers.
 _MOST_HEADERS = 8
 _LONGEST_HEADER = 4224
-# No file system takes a longer name, and this one fits in a header however it is escaped.
+# No file system takes a longer name, and a name of this length fits in a header however it is escaped.
 _LONGEST_FILENAME = 255
 # This charset gives each byte a letter of its own, so a part's headers can be written back as they came.
 _HEADER_CHARSET = "latin-1"
@@ -53,25 +57,25 @@ _FOLD = re.compile(r"\r?\n[ \t]")
 _BLANK_LINE = re.compile(rb"[ \t]*+\r?\n|\Z")
 _NAMES_A_FILE = re.compile(r";\s*filename[*\d]*\s*=", re.IGNORECASE)
 _FILENAME_PIECE = re.compile(r';\s*filename\*(\d*)(\*?)=(?:"([^"]*)"|([^;\s]*))', re.ASCII | re.IGNORECASE)
-# A part of such a type is a file, even if it has no name.
+# A part with one of these media types is a file, even if it has no file name.
 _BINARY = re.compile(r"application/(octet-stream|pdf|zip)|audio/|image/|video/")
 
 
 class Part(NamedTuple):
     place: int
     written: bytes
-    """All that lies between two boundaries."""
+    """The part as it was written between two boundaries, headers included."""
     headers: dict[str, str]
     raw: bytes
     body: bytes
-    """`raw` without its Content-Transfer-Encoding."""
+    """The content after its Content-Transfer-Encoding is undone. `raw` is the content as it came."""
     content_type: str
     name: str
     filename: str | None
-    """None for a field."""
+    """The file's name, or None if the part is a field."""
     charset: str
     text: str | None = None
-    """None for a file, and for a field that cannot be decoded."""
+    """The field's text, or None if the part is a file or cannot be decoded."""
 
     @property
     def media_type(self) -> str:
@@ -141,9 +145,10 @@ def parse(body: bytes, content_type: str, exact: bool) -> Any:
 
 
 def as_json(body: bytes, content_type: str) -> str:
-    """A field whose part is declared as JSON is given as its value, and not as text."""
+    """Return the fields as a JSON object. A field whose part is declared as JSON has that JSON as its value."""
     parts = _read(body, content_type).fields
-    fields, declared = _texts(parts), {part.name for part in parts if part.media_type == JSON}
+    fields = _texts(parts)
+    declared = {part.name for part in parts if part.media_type == JSON}
     if not declared or wrapped_json(fields):
         return json_of(fields)
     members = (f"{_json(name)}: {_json(value, name in declared)}" for name, value in value_of(fields).items())
@@ -159,22 +164,25 @@ def _json(value: object, is_declared: bool = False) -> str:
 
 
 def with_json_fields(body: bytes, content_type: str, change: Callable[[str, str], str | None]) -> bytes:
-    """The body, with each field for whose name and value `change` gives JSON holding that instead."""
-    form, written = _read(body, content_type), []
+    """Call `change` with each field's name and text, and put the JSON that it returns, if any, in the field."""
+    form = _read(body, content_type)
+    written = []
     for part in form.parts:
-        text = part.text and change(part.name, part.text)
-        written.append(form.rewritten(part, text, JSON) if text else part.written)
+        if part.text and (text := change(part.name, part.text)):
+            written.append(form.rewritten(part, text, JSON))
+        else:
+            written.append(part.written)
     return form.joined(written)
 
 
 def with_field(body: bytes, content_type: str, name: str, text: str) -> bytes:
-    """The body with this field at its end, in place of any that has the name."""
+    """Return the body with this field added at its end, and without any other part of the same name."""
     form = _read(body, content_type)
     return form.joined([*(part.written for part in form.parts if part.name != name), form.new_field(name, text)])
 
 
 def keep(body: bytes, content_type: str, paths: set[str]) -> bytes:
-    """A file is kept whole or not at all."""
+    """Return the form with only the parts at `paths`. A file is kept whole or not at all."""
     form = _read(body, content_type)
     of_files = kept([(part.name, "") for part in form.files], paths, are_files=True)
     return _edited(form._replace(before=b"", after=b"--" + form.line_end), kept(_texts(form.fields), paths), of_files)
@@ -193,7 +201,7 @@ def _texts(parts: list[Part]) -> Fields:
 
 
 def _json_in(file: Part) -> str | None:
-    """The JSON that a file holds, or "" for any other file. None if it is declared as JSON and cannot be read."""
+    """Return the JSON that a file holds, or "" if it holds none. Return None if a file declared as JSON is broken."""
     is_declared = file.media_type.endswith("json")
     if is_declared or json_text.opens_json(file.body):
         with suppress(Unreadable):
@@ -203,12 +211,12 @@ def _json_in(file: Part) -> str | None:
 
 
 def _edited(form: Form, of_fields: Changes, of_files: Changes) -> bytes:
-    """The body with each part kept, changed or dropped."""
+    """Join the form again, with the changes to its fields and to its files applied."""
     fields, files = form.fields, form.files
     changes = {fields[index].place: text for index, text in of_fields.items()}
     changes |= {files[index].place: text for index, text in of_files.items()}
     changed = {fields[index].name: text for index, text in of_fields.items()}
-    # A part that relied on one of SendGrid's two fields must say the same in its own headers once that is gone.
+    # If SendGrid's field of charsets or of file names goes, each part that relied on it needs a header of its own.
     loses_charsets = CHARSETS in changed
     loses_names = any(changed[name] is None for name in (CHARSETS, FILE_NAMES) if name in changed)
     written = []
@@ -233,10 +241,11 @@ def _read(body: bytes, content_type: str) -> Form:
     line_end = b"\n" if body.partition(b"--" + boundary)[2].startswith(b"\n") else b"\r\n"
     delimiter = line_end + b"--" + boundary
     before, *pieces = (line_end + body).split(delimiter, MAX_FIELDS + 1)
-    parts, charset = list[Part](), charset_of(content_type)
+    parts: list[Part] = []
+    charset = charset_of(content_type)
     for place, piece in enumerate(pieces):
         if piece.startswith(b"--"):
-            return Form(line_end, delimiter, before, _described(parts), delimiter.join(pieces[place:]))
+            return Form(line_end, delimiter, before, _with_texts_and_names(parts), delimiter.join(pieces[place:]))
         if place == MAX_FIELDS:
             raise TooLarge(TOO_MANY)
         parts.append(_part(place, piece, charset))
@@ -263,8 +272,9 @@ def _part(place: int, written: bytes, charset: str) -> Part:
 
 
 def _cut(written: bytes) -> tuple[dict[str, str], bytes]:
-    """A part's headers and its content."""
-    headers, position = list[tuple[str, str]](), _past_line_end(written, 0)
+    """Split a part into its headers and its content."""
+    headers: list[tuple[str, str]] = []
+    position = _past_line_end(written, 0)
     while header := _HEADER.match(written, position):
         if len(headers) == _MOST_HEADERS or len(header[0]) > _LONGEST_HEADER:
             raise TooLarge("a part of the multipart body has too many headers, or one that is too long")
@@ -280,8 +290,8 @@ def _past_line_end(written: bytes, position: int) -> int:
     raise Unreadable("the body is not a multipart form: a part has a line that is no header")
 
 
-def _described(parts: list[Part]) -> list[Part]:
-    """The parts with their texts and file names, which may depend on other parts."""
+def _with_texts_and_names(parts: list[Part]) -> list[Part]:
+    """Fill in each part's text or file name. This comes last, since SendGrid describes one part in another."""
     charsets = _json_field(parts, CHARSETS, "")
     names = _json_field(parts, FILE_NAMES, _label(charsets.get(FILE_NAMES)))
     described = []
@@ -307,15 +317,16 @@ def _json_field(parts: list[Part], name: str, charset: str) -> dict[str, Any]:
 
 
 def _label(named: object) -> str:
-    """Whoever sends a mail chooses its labels, so only what a header could declare is taken."""
+    """Return a charset's label, cut to what a header could declare, since whoever sends a mail can write anything."""
     return charset_of(f";charset={named[:50]}") if isinstance(named, str) else ""
 
 
 def _filename(part: Part, charset: str) -> str:
-    """RFC 2231 writes a name as `filename*=utf-8''caf%C3%A9.pdf`, and a long one in numbered pieces."""
+    """Decode a file's name. RFC 2231 writes it as `filename*=utf-8''caf%C3%A9.pdf`, or in numbered pieces if long."""
     pieces: list[bytes] = []
     for number, star, quoted, bare in _FILENAME_PIECE.findall(part.disposition):
-        piece, is_escaped = quoted or bare, star or not number
+        piece = quoted or bare
+        is_escaped = star or not number
         if is_escaped and not pieces and piece.count("'") >= 2:
             label, _, piece = piece.split("'", 2)
             charset = _label(label)

@@ -1,4 +1,4 @@
-"""A URL-encoded form."""
+"""Read and edit a URL-encoded form."""
 
 import codecs
 import re
@@ -23,7 +23,7 @@ from webhook_inbox.payload.forms import (
 )
 from webhook_inbox.payload.json_text import opens_json
 
-# Unquoting holds about 250 bytes for each escape, so a long value is taken in slices that each end before one.
+# Unquoting holds about 250 bytes for each escape, so a long value is unquoted in slices. No slice splits an escape.
 _SLICES = re.compile(rb".{1,10000}[^%]*", re.DOTALL)
 
 
@@ -67,12 +67,12 @@ def _texts(form: list[_Field]) -> Fields:
 
 
 def _trimmed(body: bytes) -> bytes:
-    # A form saved in a file ends in a line break; one that belongs to a value would be escaped.
+    # A form that was saved in a file ends in a line break. A line break that belonged to a value would be escaped.
     return body.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n")
 
 
 def _read(body: bytes, content_type: str) -> list[_Field]:
-    """A form that is valid UTF-8 is read as that, since senders often label it wrongly."""
+    """Decode the form's fields. Valid UTF-8 is read as UTF-8, since senders often declare a wrong charset."""
     if body.count(b"&") >= MAX_FIELDS:
         raise TooLarge(TOO_MANY)
     pieces = [piece for piece in _trimmed(body).split(b"&") if piece]
@@ -80,7 +80,7 @@ def _read(body: bytes, content_type: str) -> list[_Field]:
     declared = charset_of(content_type)
     if declared and is_utf8(b"&".join(map(b"=".join, pairs))):
         declared = ""
-    # HTTP libraries label any form ISO-8859-1, so under that label one stray byte says nothing of the other fields.
+    # HTTP libraries label any form ISO-8859-1, so under that label each field that is valid UTF-8 is read as UTF-8.
     is_default = codec_of(declared) == "cp1252"
     form = []
     for piece, (name, data) in zip(pieces, pairs, strict=True):
@@ -94,7 +94,7 @@ def _unquoted(part: bytes) -> bytes:
 
 
 def _write(form: list[_Field], changes: Changes, content_type: str) -> bytes:
-    """The other fields stay as they were written, unless the form would then be read differently."""
+    """Apply the changes. Other fields stay as they were written, unless the form would then be read differently."""
     pieces, left = [], []
     for index, field in enumerate(form):
         if index not in changes:

@@ -1,4 +1,8 @@
-"""XML, as xmltodict reads it: an attribute is `@name`, text beside one is `#text`, and a repeated element is a list."""
+"""Read and edit XML.
+
+In the value, as xmltodict makes it, an attribute is `@name`, text beside attributes or children is `#text`, and a
+repeated element is a list.
+"""
 
 import json
 import re
@@ -23,9 +27,9 @@ MAX_ELEMENT_DEPTH = MAX_DEPTH // 2
 _DECLARED = re.compile(rb"""\s*<\?xml[^>]{0,100}?encoding\s*=\s*["']([\w.:-]{1,40})""")
 _QUOTED = r""""[^"]*+"|'[^']*+'"""
 _REMARK = r"<!--.*?-->|<\?.*?\?>"
-# A DOCTYPE that only names a DTD, as cXML's does, and what comes before it.
+# This pattern matches a DOCTYPE that only names a DTD, as cXML's does. Group 1 is all that comes before it.
 _BARE_DOCTYPE = re.compile(rf"""((?:\s++|{_REMARK})*+)<!DOCTYPE(?:[^"'\[>]++|{_QUOTED})*+>""", re.DOTALL)
-# These two read text that is known to be well formed.
+# The next two patterns are used only on text that expat has found to be well formed.
 _TOKEN = re.compile(rf"""{_REMARK}|<!\[CDATA\[.*?]]>|<([^\s>/!]*+)(?:[^"'>]++|{_QUOTED})*+>|[^<]++""", re.DOTALL)
 _ATTRIBUTE = re.compile(rf"(\s++([^\s=]++)\s*+=\s*+)({_QUOTED})|\s++")
 _MAY_HOLD_JSON = re.compile(r"[\[{]|&#")
@@ -81,11 +85,12 @@ def _text(body: bytes, content_type: str) -> str:
 
 
 def _charset(body: bytes, content_type: str) -> str:
-    """RFC 7303's order: the byte-order mark, the header, and then the document's own declaration."""
+    """Return the charset in RFC 7303's order: the byte-order mark's, the header's, or else the document's own."""
     if mark := mark_of(body):
         return BYTE_ORDER_MARKS[mark]
-    declared = _DECLARED.match(body)
-    charset = charset_of(content_type) or (declared[1].decode() if declared else "")
+    charset = charset_of(content_type)
+    if not charset and (declared := _DECLARED.match(body)):
+        charset = declared[1].decode()
     # .NET declares UTF-16 in documents that it then sends as UTF-8. In UTF-16, each "<" has a zero byte.
     return "" if codec_of(charset).startswith("utf-16") and b"\0" not in body else charset
 
@@ -116,7 +121,7 @@ def _check(text: str) -> None:
 
 
 def _document(body: bytes, content_type: str) -> list[str | _Element]:
-    """The root element, and the text around it."""
+    """Return the root element and the text around it, as they were written."""
     parse(body, content_type)
     opened = [_Element("", "")]
     for token in _TOKEN.finditer(_text(body, content_type)):
@@ -132,7 +137,7 @@ def _document(body: bytes, content_type: str) -> list[str | _Element]:
 
 
 def _reaches(paths: set[str], name: str) -> bool:
-    """Whether a path ends at this attribute or text."""
+    """Return whether a path ends at the attribute or the text that has this name."""
     return bool(descend_single(paths, name) & {HERE, XML_TEXT})
 
 
@@ -141,17 +146,19 @@ def _reaches_text(element: _Element, paths: set[str]) -> bool:
 
 
 def _is_plain(element: _Element) -> bool:
-    """Whether the element has neither attributes nor children, so that its value is its text."""
+    """Return whether the element has neither attributes nor children, so that its value is its text."""
     return "=" not in element.start and all(isinstance(each, str) for each in element.content)
 
 
 def _is_remark(piece: str | _Element) -> bool:
+    """Return whether the piece is a comment or a processing instruction."""
     return isinstance(piece, str) and piece.startswith(("<!--", "<?"))
 
 
 def _children(element: _Element, paths: set[str]) -> Iterator[tuple[str | _Element, set[str], bool]]:
-    """Each piece of the content, with what is left of `paths` in it, and whether it is an item of a list."""
-    totals, seen = Counter(each.name for each in element.content if isinstance(each, _Element)), Counter[str]()
+    """Yield each piece of the content, with what is left of `paths` in it, and whether it is an item of a list."""
+    totals = Counter(each.name for each in element.content if isinstance(each, _Element))
+    seen = Counter[str]()
     for each in element.content:
         if isinstance(each, str):
             yield each, set(), False
@@ -164,21 +171,28 @@ def _children(element: _Element, paths: set[str]) -> Iterator[tuple[str | _Eleme
 
 
 def _kept(element: _Element, paths: set[str]) -> str:
-    """The element with only `paths` in it, or "" if they leave nothing of it."""
+    """Return the element with only `paths` in it, or "" if they leave nothing of it."""
 
     def attribute(found: re.Match[str]) -> str:
-        # A prefix means nothing without its namespace.
-        return found[0] if found[2] and (found[2].startswith("xmlns") or _reaches(paths, f"@{found[2]}")) else ""
+        name = found[2]
+        # Namespaces are always kept, because the prefixes of the names that stay would mean nothing without them.
+        if name and (name.startswith("xmlns") or _reaches(paths, f"@{name}")):
+            return found[0]
+        return ""
 
-    keeps_text, pieces = _reaches_text(element, paths), []
+    keeps_text = _reaches_text(element, paths)
+    pieces = []
     for each, left, is_item in _children(element, paths):
         if isinstance(each, _Element):
-            kept = _kept(each, left) if left else ""
-            pieces.append(kept or (_emptied(each) if is_item else ""))  # An empty item stays, so that indexes hold.
+            if left and (kept := _kept(each, left)):
+                pieces.append(kept)
+            elif is_item:
+                pieces.append(_emptied(each))  # An empty item stays, so that the indexes of the others do not shift.
         elif keeps_text and not _is_remark(each):
             # Two texts that come to stand together must not spell "]]>".
             pieces.append(each if each.startswith("<") else each.replace(">", "&gt;"))
-    start, content = _ATTRIBUTE.sub(attribute, element.start), "".join(pieces)
+    start = _ATTRIBUTE.sub(attribute, element.start)
+    content = "".join(pieces)
     was_empty = _is_plain(element) and all(_is_remark(each) or str(each).isspace() for each in element.content)
     if content or "=" in start or was_empty:
         return start + content + element.end
@@ -196,7 +210,8 @@ def _masked(element: _Element, paths: set[str]) -> str:
 
     if HERE in paths:
         return _emptied(element) if element.content or "=" in element.start else element.start + element.end
-    masks_text, pieces = _reaches_text(element, paths) or _leads_into_json(element, paths), []
+    masks_text = _reaches_text(element, paths) or _leads_into_json(element, paths)
+    pieces = []
     for each, left, _ in _children(element, paths):
         if isinstance(each, _Element):
             pieces.append(_masked(each, left))

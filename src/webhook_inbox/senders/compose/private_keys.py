@@ -1,4 +1,4 @@
-"""The sender's half of a key pair, so that local mode and tests can sign. Held as base64 DER."""
+"""Generate and use the sender's half of a key pair, so that local mode and tests can sign. A key is base64 DER."""
 
 import base64
 from collections.abc import Sequence
@@ -54,12 +54,15 @@ def sign(algorithm: str, private: str, message: bytes) -> bytes:
 
 
 def chain(private: str, name: str, extensions: Sequence[str] = ()) -> str:
-    """The key's certificate, its issuer's and a new root's, in PEM. Each has one of `extensions`, from the leaf up."""
+    """Return a chain in PEM: the key's certificate, its issuer's and a new root's.
+
+    The first of `extensions` goes in the key's certificate, the second in the issuer's, and the third in the root's.
+    """
     keys = [load(private), load(generate("ecdsa")), load(generate("ecdsa"))]
     names = [
         x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text)]) for text in (name, "Local issuer", "Local root")
     ]
-    # Valid wherever a test may set its clock.
+    # The certificates are valid at any time to which a test may set its clock.
     start, end = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
     pems = []
     for own, above in enumerate((1, 2, 2)):

@@ -1,4 +1,4 @@
-"""A delivery under construction, which takes a value wherever a declaration would read it."""
+"""Build a delivery by putting each value where the sender's declaration would read it."""
 
 import json
 import re
@@ -28,13 +28,13 @@ class RequestBuilder:
     query: str
     body: bytes
     content_type: str
-    editable: bool  # whether the body may be rewritten
+    editable: bool  # A body that the caller gave is not rewritten until `unlock` is called.
     headers: dict[str, str] = field(default_factory=dict)
-    given: dict[str, str] = field(default_factory=dict)  # the caller's headers, which outrank all others
+    given: dict[str, str] = field(default_factory=dict)  # The caller's headers outrank all others.
     path: str = ""
-    claims: dict[str, Any] = field(default_factory=dict)  # of a token in a header
-    is_draft: bool = False  # The body is plain JSON, whose inner fields are still to be encoded.
-    sample_format: str = ""  # what the draft then becomes, if it is not to stay JSON
+    claims: dict[str, Any] = field(default_factory=dict)  # These claims go in a JWT that is sent in a header.
+    is_draft: bool = False  # A draft body is plain JSON, whose inner fields are still to be encoded.
+    sample_format: str = ""  # The finished draft is converted to this media type, if one is given.
 
     @property
     def media_type(self) -> str:
@@ -47,12 +47,16 @@ class RequestBuilder:
         return FieldReader(self.sender, delivery, self.key, content_of(self.sender, delivery))
 
     def label(self, texts: Texts, value: str, *, spread: bool = True) -> None:
-        """Put an id or a type in the first template whose shape it has, and in a header that repeats it."""
+        """Put an id or a type in the fields of the first template that could give it.
+
+        With `spread`, a value that went in the body also goes in a header, if a later template reads it there.
+        """
         placed: set[str] = set()
         for template in parse_templates(texts):
             values = _take_apart(template, value)
             kinds = {place.kind for place in values}
-            if values and (not placed or (spread and placed == {"body"} and kinds == {"header"})):
+            repeats_the_body = spread and placed == {"body"} and kinds == {"header"}
+            if values and (not placed or repeats_the_body):
                 placed |= kinds
                 for place, text in values.items():
                     self.put(place, text)
@@ -62,8 +66,9 @@ class RequestBuilder:
         if place.kind == "header":
             text = f"{place.element}={value}" if place.element and not place.element.isdecimal() else str(value)
             name = place.names[0]
-            before = self.headers.get(name) if self.sender.separator else None
-            self.headers[name] = f"{before}{self.sender.separator}{text}" if before else text
+            if self.sender.separator and self.headers.get(name):
+                text = f"{self.headers[name]}{self.sender.separator}{text}"
+            self.headers[name] = text
         elif place.kind == "query":
             self.query = "&".join(filter(None, [self.query, urlencode({place.name: value})]))
         elif place.kind == "route":
@@ -98,19 +103,20 @@ class RequestBuilder:
         self.body = (urlencode(data, doseq=True) if as_form else json.dumps(data, separators=(",", ":"))).encode()
 
     def unlock(self) -> None:
-        """Let a given body be rewritten, because something that was asked for lives in it."""
+        """Allow the caller's body to be rewritten. Raises Unreadable if it cannot be parsed."""
         if problem := self.reader().content.unreadable:
             raise Unreadable(problem)
         self.editable = True
 
     def open_inner_fields(self) -> None:
-        """Make the body a draft, so that a value can be put inside such a field."""
+        """Decode the fields that hold documents of their own, so that a value can be put inside one."""
         documents = {path: encoding for path, encoding in self.sender.inner if encoding != "base64"}
         if documents and not self.is_draft:
             self.is_draft = True
             self.write(unwrapped(self.reader().content, documents).data)
 
     def close_inner_fields(self) -> None:
+        """Encode a draft's inner fields again, and convert a sample to the format in which it is sent."""
         if self.is_draft:
             self.is_draft = False
             self.write(json.loads(_wrapped(self.body.decode(), dict(self.sender.inner))))
@@ -119,6 +125,7 @@ class RequestBuilder:
 
 
 def content_type_of(body: bytes, declared: str) -> str:
+    """Guess the Content-Type of a body that the caller gave, from its first bytes."""
     if boundary := re.match(rb"--([\w'()+,./:=?-]+)\r\n", body):
         return f'{MULTIPART}; boundary="{boundary[1].decode()}"'
     if re.match(rb"(\xef\xbb\xbf)?\s*<", body):
@@ -127,7 +134,7 @@ def content_type_of(body: bytes, declared: str) -> str:
 
 
 def _take_apart(template: Template, value: str) -> dict[Field, str]:
-    """The value of each field that would make `template` give `value`."""
+    """Return the value of each field that would make `template` give `value`."""
     places = [piece for piece in template if isinstance(piece, Field)]
     pattern = "".join(re.escape(piece) if isinstance(piece, str) else "(.+?)" for piece in template)
     match = re.fullmatch(pattern, value)
@@ -137,6 +144,7 @@ def _take_apart(template: Template, value: str) -> dict[Field, str]:
 
 
 def _set(node: Any, steps: list[str], value: Any) -> Any:
+    """Return `node` with `value` at these steps, making any object or list on the way that is missing."""
     if not steps:
         return value
     step, rest = steps[0], steps[1:]
@@ -150,14 +158,14 @@ def _set(node: Any, steps: list[str], value: Any) -> Any:
 
 
 def _wrapped(text: str, inner: dict[str, str]) -> str:
-    """A field that is text already stays as it is."""
+    """Encode the JSON's `inner` fields as the sender would, deepest first. A field that is already text is left."""
     for path in sorted(inner, key=lambda path: -path.count(".")):
         text = json_body.replace_values(text, {path}, partial(_encoded, encoding=inner[path]))
     return text
 
 
 def _in_format(sample: bytes, media_type: str) -> tuple[bytes, str]:
-    """JSON as a form, a multipart form or XML, with its Content-Type.
+    """Convert JSON to a form, a multipart form or XML, and return it with its Content-Type.
 
     A form cannot nest, so nested JSON goes whole in its `payload` field. In a multipart form, a list is a file's name,
     text and type.
@@ -170,7 +178,8 @@ def _in_format(sample: bytes, media_type: str) -> tuple[bytes, str]:
         return _as_xml(data).encode(), media_type
     from urllib3 import encode_multipart_formdata
 
-    return encode_multipart_formdata({k: tuple(v) if isinstance(v, list) else v for k, v in data.items()})
+    files = {name: tuple(value) for name, value in data.items() if isinstance(value, list)}
+    return encode_multipart_formdata(data | files)
 
 
 def _encoded(written: str, encoding: str) -> str:
@@ -178,7 +187,7 @@ def _encoded(written: str, encoding: str) -> str:
         return written
     if encoding == "json":
         return json.dumps(written)
-    if encoding == "jwt":  # The signature around it covers it, so its own is never checked.
+    if encoding == "jwt":  # The token can be unsigned, since only the delivery's signature is checked.
         return json.dumps(f"e30.{encode(written.encode(), 'base64url')}.e30")
     if encoding == "base64-xml":
         written = _as_xml(json.loads(written))

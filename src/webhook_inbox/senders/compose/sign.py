@@ -23,9 +23,9 @@ from webhook_inbox.senders.verify.algorithms import encode, is_asymmetric, key_b
 from webhook_inbox.senders.verify.keys import check_secret
 from webhook_inbox.senders.verify.verification import signed_readers, usable
 
-# Any time would do at which seconds and milliseconds can be told apart.
+# A sample is made at this time to see how the sender writes times. Any time that tells seconds from milliseconds does.
 _EXAMPLE_TIME = 1_800_000_000
-# As long as Google's tokens last.
+# A composed JWT lasts an hour, as Google's do.
 _TOKEN_SECONDS = 3600
 
 
@@ -41,7 +41,7 @@ def compose(
     headers: Mapping[str, str] | None = None,
     occurred_at: float | None = None,
 ) -> Delivery:
-    """A signed delivery of `body`, or of a sample with a fresh id. Raises ValueError if none can be made.
+    """Return a signed delivery of `body`, or of a sample with a fresh id. Raises ValueError if none can be made.
 
     A given body is sent byte for byte, unless the signature or `occurred_at` lives in it.
     `headers` are set before signing, and outrank those that would be made.
@@ -49,10 +49,10 @@ def compose(
     url, _, query = url.partition("?")
     given = {name.lower(): value for name, value in (headers or {}).items()}
     failures = []
-    for scheme in (scheme for scheme in (sender, *sender.variants) if usable(scheme, key)):
-        content_type = content_type_of(body, scheme.content_type) if body is not None else scheme.content_type or JSON
-        if scheme.inner and scheme.content_type:  # A body may be given as it is stored, which is as JSON.
-            content_type = scheme.content_type
+    for scheme in (sender, *sender.variants):
+        if not usable(scheme, key):
+            continue
+        content_type = _content_type(scheme, body)
         builder = RequestBuilder(scheme, key, url, query, body or b"", content_type, body is None, given=given)
         try:
             if body is None:
@@ -72,11 +72,20 @@ def compose(
     raise ValueError(f"a {sender.name} key also needs its {' and '.join(sender.parts)}. Set that too.")
 
 
+def _content_type(scheme: Sender, body: bytes | None) -> str:
+    if body is None:
+        return scheme.content_type or JSON
+    if scheme.inner and scheme.content_type:
+        # Such a sender's events are stored as JSON, so a body may be given as JSON even if it is sent as a form.
+        return scheme.content_type
+    return content_type_of(body, scheme.content_type)
+
+
 def _write_sample(builder: RequestBuilder, now: float, type: str | None, id: str | None) -> None:
-    from webhook_inbox.senders.compose import samples  # A caller that brings its own body never reads them.
+    from webhook_inbox.senders.compose import samples  # A caller with its own body does not pay for this import.
 
     sample = samples.find(builder.sender.name, type)
-    # A number that JavaScript can hold, so that it also serves where a sender's ids are numbers.
+    # The number is small enough for JavaScript, so that it also serves where a sender's ids are numbers.
     number = 10**14 + secrets.randbelow(10**14)
     id = id or f"sample_{number}"
     builder.is_draft, builder.sample_format = True, sample.format
@@ -100,7 +109,8 @@ def _date(builder: RequestBuilder, occurred_at: float) -> None:
         _unlock(builder, "puts an event's time in the body")
     value = _written_like(_example(builder, place), occurred_at)
     builder.headers.pop(place.names[0], None)
-    builder.put(place, *[value] * (1 if scheme.envelope else len(split(scheme, builder.reader().content)) or 1))
+    items = 1 if scheme.envelope else len(split(scheme, builder.reader().content))
+    builder.put(place, *[value] * max(items, 1))
 
 
 def _unlock(builder: RequestBuilder, because: str) -> None:
@@ -117,7 +127,7 @@ def _first_item(builder: RequestBuilder) -> FieldReader:
 
 
 def _example(builder: RequestBuilder, place: Field) -> object:
-    """The value that the body, or else the sender's sample, has at this place."""
+    """Return the value that the body, or else the sender's sample, has at this place."""
     content_type = builder.sender.content_type or JSON
     sample = RequestBuilder(builder.sender, builder.key, builder.url, "", b"", content_type, editable=True)
     _write_sample(sample, _EXAMPLE_TIME, None, None)
@@ -126,13 +136,19 @@ def _example(builder: RequestBuilder, place: Field) -> object:
 
 
 def _written_like(example: object, time: float) -> float | str:
+    """Return the time as `example` is written: in ISO 8601, in seconds or in milliseconds, and as text or a number."""
     if not str(example).replace(".", "", 1).isdigit():
         return units.iso(time)
-    number = round(time * 1000) if float(str(example)) >= LARGEST_SECONDS else time if time % 1 else int(time)
+    number = time
+    if float(str(example)) >= LARGEST_SECONDS:
+        number = round(time * 1000)
+    elif time == int(time):
+        number = int(time)
     return str(number) if isinstance(example, str) else number
 
 
 def _label(builder: RequestBuilder, now: float, type: str | None, id: str | None) -> None:
+    """Give the delivery its type and its id, and its time if the sender puts that in a header."""
     scheme = builder.sender
     fresh = id or f"sample_{secrets.token_hex(8)}"
     if type:
@@ -167,6 +183,7 @@ def _sign(builder: RequestBuilder, sender: Sender, now: float) -> Delivery:
 
 
 def _fill_signed_fields(builder: RequestBuilder, now: float) -> None:
+    """Fill in what the verifier needs besides the signature: the time, required values, nonces and a certificate."""
     scheme = builder.sender
     for place in fields_of(scheme.timestamp)[:1]:
         forms = {"iso": units.iso(now), "seconds": int(now), "milliseconds": int(now * 1000)}
@@ -174,9 +191,11 @@ def _fill_signed_fields(builder: RequestBuilder, now: float) -> None:
     for condition in parse_conditions(scheme.requires):
         if condition.operator == "=":
             text = (builder.reader().render(parse_text(condition.operand)) or b"").decode()
-            builder.put(condition.field, True if (condition.field.kind, text) == ("claim", "true") else text)
+            is_boolean = condition.field.kind == "claim" and text == "true"
+            builder.put(condition.field, True if is_boolean else text)
         elif condition.field.kind == "claim" and not condition.operator:
-            builder.put(condition.field, int(now) + _TOKEN_SECONDS * (condition.field.name == "exp"))
+            lifetime = _TOKEN_SECONDS if condition.field.name == "exp" else 0
+            builder.put(condition.field, int(now) + lifetime)
     for place in fields_of(scheme.message):
         is_made_up = place.kind in ("header", "query") or (scheme.timestamp and place in fields_of(scheme.id))
         if is_made_up and not place.optional and builder.reader().value(place) is None:

@@ -1,4 +1,4 @@
-"""What a signer would publish for a generated key, so that local mode checks as a stack does and fetches nothing."""
+"""Stand in for the certificates and key sets that senders publish, so that local mode verifies without fetching."""
 
 import json
 import re
@@ -10,14 +10,15 @@ from webhook_inbox.senders.declare.declaration import Sender, Signer
 from webhook_inbox.senders.types import LOCAL_ROOTS, Certificates, Key
 from webhook_inbox.senders.verify.fixed_urls import example
 
-# A generated key holds what only the sender would have. Verification never reads these parts.
+# A generated key has two more parts, which only the sender would have. Verification never reads them.
 PRIVATE_PART = "private_key"
-CERTIFICATE_PART = "certificate"  # a chain in PEM, or a key of a key set in JSON
+CERTIFICATE_PART = "certificate"  # This part is a chain in PEM, or one key of a key set in JSON.
 
 _PEM = re.compile(r"-----BEGIN CERTIFICATE-----(.*?)-----END CERTIFICATE-----", re.DOTALL)
 
 
 def published(sender: Sender, signer: Signer, private: str) -> str:
+    """Return what the sender would publish for this private key: a chain of certificates, or a JSON Web Key."""
     from webhook_inbox.senders.compose import private_keys  # Only such a source pays for importing cryptography.
 
     if not signer.key_set:
@@ -32,7 +33,7 @@ def certificate_url(signer: Signer, key: Key) -> str:
 
 
 def token_header(signer: Signer | None, key: Key) -> dict[str, Any]:
-    """How a token points to its key."""
+    """Return the members of a JWT's header that tell the verifier which key signed it."""
     if signer is None:
         return {}
     if signer.key_set:
@@ -41,15 +42,18 @@ def token_header(signer: Signer | None, key: Key) -> dict[str, Any]:
 
 
 def local_certificates(keys: Iterable[Key]) -> Certificates:
-    """A stand-in for `certificates.fetch` that knows only generated keys, and vouches for their roots."""
+    """Return a stand-in for `certificates.fetch` that knows only generated keys, and trusts their roots."""
     known = {_name(key): key.parts[CERTIFICATE_PART] for key in keys if CERTIFICATE_PART in key.parts}
 
     def fetch(url: str) -> bytes:
         if url == LOCAL_ROOTS:
             return _roots(known.values())
         for name, text in known.items():
-            if name in url:
-                return (text if _PEM.match(text) else json.dumps({"keys": [json.loads(text) | {"kid": name}]})).encode()
+            if name not in url:
+                continue
+            if _PEM.match(text):
+                return text.encode()
+            return json.dumps({"keys": [json.loads(text) | {"kid": name}]}).encode()
         raise OSError("nothing is fetched in local mode")
 
     return fetch

@@ -17,17 +17,20 @@ _GZIP_MAGIC = b"\x1f\x8b"
 
 
 class Content:
+    """A payload, or one item of a batch, which is parsed when it is first needed."""
+
     def __init__(self, body: bytes, content_type: str, outer: tuple[str, ...] = ()) -> None:
         self.body = body
         self.content_type = content_type
-        self.outer = outer  # for an item of a batch, the JSON members around it, level by level
+        self.outer = outer  # An item of a batch has the JSON members that stood around it here, level by level.
 
     @cached_property
     def _parsed(self) -> tuple[Any, payload.Unreadable | None]:
         try:
             return payload.parse(self.body, self.content_type), None
         except payload.Unreadable as error:
-            return None, type(error)(str(error))  # The original's frames would keep all that was parsed.
+            # The error is copied, because its traceback would keep all that was parsed in memory.
+            return None, type(error)(str(error))
 
     @property
     def data(self) -> Any:
@@ -40,12 +43,12 @@ class Content:
 
     @property
     def is_bomb(self) -> bool:
-        """A handler may have the bytes of any other unreadable body, but entities could harm its own XML parser."""
+        """Whether the body defines XML entities, which could harm a handler that gave it to its own parser."""
         return bool(self.unreadable) and not opens_json(self.body) and b"<!ENTITY" in self.body
 
 
 def inflated(delivery: Delivery, limit: int) -> Delivery:
-    """The delivery without its Content-Encoding. A gateway may have inflated the body and left the header."""
+    """Decompress a gzip body. Its first bytes are checked, since a gateway may inflate a body and leave the header."""
     encoding = delivery.headers.get("content-encoding", "").strip().lower()
     if encoding not in ("gzip", "x-gzip") or not delivery.body.startswith(_GZIP_MAGIC):
         return delivery
@@ -58,7 +61,7 @@ def inflated(delivery: Delivery, limit: int) -> Delivery:
 
 
 def content_of(sender: Sender, delivery: Delivery) -> Content:
-    """The payload: the body, or the query of a GET whose URL is signed."""
+    """Return the payload, which is the body, or the query of a GET whose URL is signed."""
     if delivery.method == "GET" and sender.signs_url:
         return Content(delivery.query.encode(errors="replace"), FORM)
     label = delivery.headers.get("content-type", "")
@@ -68,7 +71,7 @@ def content_of(sender: Sender, delivery: Delivery) -> Content:
 
 
 def unwrapped(content: Content, inner: dict[str, str]) -> Content:
-    """The payload with these fields decoded, or as it came if they cannot be."""
+    """Return the payload with its `inner` fields decoded, or as it came if they cannot be."""
     if not inner or content.unreadable:
         return content
     try:
@@ -84,5 +87,5 @@ def unwrapped(content: Content, inner: dict[str, str]) -> Content:
 
 
 def _claims(written: str) -> str:
-    """A token's middle part. The delivery's signature covers the token, so its own is not needed."""
+    """Cut a JWT down to its claims. The delivery's signature covers the token, so the token's own is not checked."""
     return re.sub(r'^"[\w-]+\.([\w-]+)\.[\w-]+"$', r'"\1"', written)

@@ -64,33 +64,36 @@ class FieldReader(Struct, frozen=True):
     key: Key
     content: Content
     find_in_body: Callable[[Any, str], Any] = find
-    """Looks up `body:PATH`. What is signed needs `find`, but an id, a type or a time may be looked for more widely."""
+    """This function looks up `body:PATH`. A signed field needs `find`, but an id, a type or a time reaches further."""
 
     def first(self, texts: Texts) -> str | None:
-        """The first of these templates in which no field is absent or blank."""
+        """Render the first of these templates whose conditions hold, and in which no field is absent or blank."""
         for conditions, template in parse_guarded(texts):
             if all(map(self._holds, conditions)) and (value := self.render(template, blanks=False)) is not None:
                 return value.decode(errors="backslashreplace")
         return None
 
     def message(self) -> bytes | None:
-        """The bytes that the sender signs."""
+        """Return the bytes that the sender signs."""
         if self.sender.uses_jwt:
-            return token.payload if (token := self.token()) else None
+            token = self.token()
+            return token.payload if token else None
         return b"" if self.sender.uses_token else self.render(parse_templates(self.sender.message)[0])
 
     def prefix(self) -> str:
-        """What comes before the signature."""
+        """Return the text that comes before the signature, such as `sha256=`."""
         return (self.render(parse_text(self.sender.prefix)) or b"").decode()
 
     def token(self) -> Token | None:
-        text, prefix = self.first(self.sender.signature) or "", self.prefix()
+        text = self.first(self.sender.signature) or ""
+        prefix = self.prefix()
         if not self.sender.uses_jwt or text[: len(prefix)].lower() != prefix.lower():
             return None
         from webhook_inbox.senders.verify import jwt  # Only such a source pays for importing PyJWT.
 
         bare = text[len(prefix) :].strip()
-        return Token(bare, *parts) if (parts := jwt.unverified(bare)) else None
+        parts = jwt.unverified(bare)
+        return Token(bare, *parts) if parts else None
 
     def render(self, template: Template, *, blanks: bool = True) -> bytes | None:
         pieces = []
@@ -108,8 +111,10 @@ class FieldReader(Struct, frozen=True):
 
     def _holds(self, condition: Condition) -> bool:
         value = self.value(condition.field, structures=True)
-        if value is None or condition.operator == "no":
-            return value is None and condition.operator == "no"
+        if condition.operator == "no":
+            return value is None
+        if value is None:
+            return False
         if condition.operator == "~":
             return re.fullmatch(condition.operand.encode(), value) is not None
         if condition.operator == "=":
@@ -118,18 +123,26 @@ class FieldReader(Struct, frozen=True):
         return True
 
     def _audiences(self, condition: Condition) -> list[bytes]:
-        """A token may be for a list of audiences, and is then for each of them."""
-        token = self.token() if condition.field == Field("claim", "aud") else None
-        named = token.claims.get("aud") if token else None
-        return [to_bytes(each) for each in named if isinstance(each, str)] if isinstance(named, list) else []
+        """Return a token's audiences, if the condition is about `aud` and that is a list. Any one of them may match."""
+        if condition.field != Field("claim", "aud"):
+            return []
+        named = self._claims().get("aud")
+        if not isinstance(named, list):
+            return []
+        return [to_bytes(each) for each in named if isinstance(each, str)]
+
+    def _claims(self) -> dict[str, Any]:
+        token = self.token()
+        return token.claims if token else {}
 
     def value(self, field: Field, *, structures: bool = False) -> bytes | None:
+        """Return a field's value, or None. An object or a list counts as a value only with `structures`."""
         if field.kind == "body" and field.name:
             # An optional field that holds an object must not pass for an absent one in a signed message.
             found = self.find_in_body(self.content.data, field.name)
             value = _bytes_of(found, structures or field.optional or bool(field.filters))
         elif field.kind == "claim":
-            claims = token.claims if (token := self.token()) else {}
+            claims = self._claims()
             value = next(filter(None, (_bytes_of(find(claims, name), structures) for name in field.names)), None)
         elif field.kind in ("body", "message"):
             value = self.delivery.body if field.kind == "body" else self.message()
@@ -137,7 +150,8 @@ class FieldReader(Struct, frozen=True):
             text = self._text(field)
             value = None if text is None else to_bytes(text)
         for name in field.filters:
-            value = None if value is None else self._filter(name, value)
+            if value is not None:
+                value = self._filter(name, value)
         return value
 
     def _filter(self, name: str, value: bytes) -> bytes:
@@ -177,8 +191,10 @@ class FieldReader(Struct, frozen=True):
 
     def _header(self, field: Field) -> str | None:
         value = next(filter(None, map(self.delivery.headers.get, field.names)), None)
-        if value is None or not field.element:
-            return value and value.strip()
+        if value is None:
+            return None
+        if not field.element:
+            return value.strip()
         elements = self.sender.elements(value)
         if field.element.isdecimal():
             return next(iter(elements[int(field.element) :]), None)
@@ -195,18 +211,19 @@ def _bytes_of(found: object, structures: bool) -> bytes | None:
 
 
 def _lines(data: object, names: list[str]) -> str | None:
-    """A line for the name and a line for the value of each field that is there, as Amazon SNS signs them."""
-    values = {name: value for name in names if (value := find(data, name)) is not None}
-    # With a line break in a later value, what was signed for one topic could be cut to name another.
+    """Return a line with the name and a line with the value of each field that is there, as Amazon SNS signs them."""
+    values = {name: find(data, name) for name in names if find(data, name) is not None}
+    # Only the first value may hold a line break. Otherwise the same signed text could be split into fields in another
+    # way, and so name another topic.
     if any(not isinstance(value, str) or ("\n" in value and name != names[0]) for name, value in values.items()):
         return None
     return "".join(f"{name}\n{value}\n" for name, value in values.items())
 
 
-# A request is tried with each key, and with each spelling of its URL.
+# The result is cached, because a request is tried with each key, and with each spelling of its URL.
 @lru_cache(maxsize=2)
 def _sorted_form(body: bytes) -> str | None:
-    """Each distinct name and value, in order, as Twilio and Mandrill sign them."""
+    """Join each distinct name and value of a form, sorted, as Twilio and Mandrill sign them."""
     try:
         fields = form_fields(body)
     except Unreadable:
@@ -216,7 +233,7 @@ def _sorted_form(body: bytes) -> str | None:
 
 
 def _form_payload(body: bytes) -> str | None:
-    """The JSON that Gitea signs in a form. A form that has any other field has none, since that field is unsigned."""
+    """Return the JSON that Gitea signs in a form, or None if the form has any other field, which would be unsigned."""
     try:
         return wrapped_json(form_fields(body))
     except Unreadable:

@@ -1,4 +1,4 @@
-"""What a verified request is answered with."""
+"""Build the reply to a delivery or to a handshake."""
 
 import json
 import re
@@ -10,14 +10,15 @@ from msgspec.structs import replace
 
 from webhook_inbox.payload.content_types import media_type
 from webhook_inbox.senders.declare.declaration import Handshake
-from webhook_inbox.senders.declare.templates import Field, parse_text
+from webhook_inbox.senders.declare.templates import Field, Template, parse_text
 from webhook_inbox.senders.extract.fields import FieldReader
 from webhook_inbox.senders.types import Refused, Reply, Verified
 from webhook_inbox.senders.verify.fixed_urls import is_under
 
 # Challenges are under 100 bytes. An endpoint that echoes more is a free host for other people's content.
 MAX_ECHO = 1024
-# All that is signed for an unknown caller: a UUID, hex or base64. No event is accepted whose signed bytes look so.
+# A handshake signs a challenge for an unknown caller only if it is a UUID, hex or base64. An event whose signed bytes
+# match this pattern is refused, so that a handshake cannot be used to sign an event.
 CHALLENGE = re.compile(rb"[\w+/=-]{1,256}")
 # An offered key is shown in a terminal, so it may hold nothing that a terminal acts on.
 _KEY = re.compile(r"[!-~]{1,256}")
@@ -29,17 +30,13 @@ _XML_ESCAPES = {code: "" for code in range(32) if chr(code) not in "\t\n\r"} | {
 
 
 def acknowledgement(reader: FieldReader) -> Reply:
-    """The reply to an event. A field that is absent is empty, since the event is stored all the same."""
+    """Return the reply to an event. An absent field is left empty in it, since the event is stored all the same."""
     sender = reader.sender
-    pieces = (
-        piece if isinstance(piece, str) else _escaped(piece, (reader.value(piece) or b"")[:MAX_ECHO], sender.reply_type)
-        for piece in parse_text(sender.reply)
-    )
-    return _reply(sender.status, "".join(pieces), sender.reply_type)
+    return _reply(sender.status, _filled(reader, parse_text(sender.reply), sender.reply_type), sender.reply_type)
 
 
 def answer_handshake(reader: FieldReader, handshakes: Iterable[Handshake]) -> Verified | None:
-    """The answer to the first of these that the request is."""
+    """Answer the first of `handshakes` that the request matches, or return None if it matches none."""
     for handshake in handshakes:
         if handshake.method == reader.delivery.method and reader.holds(handshake.when):
             offered = _read(reader, handshake.offers_key, _KEY.fullmatch)
@@ -50,8 +47,11 @@ def answer_handshake(reader: FieldReader, handshakes: Iterable[Handshake]) -> Ve
 
 
 def _read(reader: FieldReader, place: str, is_sound: Callable[[str], object]) -> str | None:
-    value = reader.first(place) if place else None
-    if place and not is_sound(value or ""):
+    """Return the value at `place`, if the handshake declares one. Raises Refused if the value is not sound."""
+    if not place:
+        return None
+    value = reader.first(place)
+    if not is_sound(value or ""):
         raise Refused("malformed")
     return value
 
@@ -62,16 +62,24 @@ def _handshake_reply(reader: FieldReader, handshake: Handshake) -> Reply:
     challenges = (reader.value(replace(field, filters=())) or b"" for field in handshake.keyed_fields)
     if plain is None or len(plain) > MAX_ECHO or not all(map(CHALLENGE.fullmatch, challenges)):
         raise Refused("malformed")
-    text = "".join(
-        piece if isinstance(piece, str) else _escaped(piece, reader.value(piece) or b"", handshake.reply_type)
-        for piece in template
-    )
+    text = _filled(reader, template, handshake.reply_type)
     if not handshake.reply_header:
         return _reply(handshake.status, text, handshake.reply_type)
     if not (text.isascii() and text.isprintable()):
         raise Refused("malformed")
     label = {} if handshake.reply_type == "text/plain" else {"Content-Type": handshake.reply_type}
     return Reply(handshake.status, "", {handshake.reply_header: text, **label})
+
+
+def _filled(reader: FieldReader, template: Template, content_type: str) -> str:
+    """Return the template's text, with the value of each field escaped for the reply's type."""
+    text = ""
+    for piece in template:
+        if isinstance(piece, str):
+            text += piece
+        else:
+            text += _escaped(piece, (reader.value(piece) or b"")[:MAX_ECHO], content_type)
+    return text
 
 
 def _escaped(field: Field, value: bytes, content_type: str) -> str:

@@ -5,24 +5,24 @@ from datetime import UTC, datetime
 
 from webhook_inbox.senders.declare.declaration import TimeFormat
 
-# In seconds this is the year 5138, and in milliseconds 1973, so no real time is mistaken for the other unit.
+# This number is the year 5138 in seconds, and 1973 in milliseconds, so no real time is mistaken for the other unit.
 LARGEST_SECONDS = 1e11
 _NUMBER = re.compile(r"[0-9]{1,19}(\.[0-9]+)?")
 
 
 def signing_time(text: str, form: TimeFormat) -> float | None:
-    """Strict, so that no byte can move between a time and its neighbour in the signed message."""
+    """Parse the time of a signature strictly, so that no byte can move to it from its neighbour in the message."""
     if form == "iso":
         moment = _iso(text)
         return moment.timestamp() if moment and moment.tzinfo else None
     match = _NUMBER.fullmatch(text)
     if not match or match[1]:
         return None
-    return int(text) / (1000 if form == "milliseconds" else 1)
+    return int(text) / 1000 if form == "milliseconds" else float(text)
 
 
 def occurrence_time(text: str) -> float | None:
-    """Unix time in any unit down to nanoseconds, or ISO 8601, which without a zone is UTC."""
+    """Parse Unix time in any unit down to nanoseconds, or ISO 8601. A time without a zone is taken as UTC."""
     if _NUMBER.fullmatch(text):
         seconds = float(text)
         while seconds >= LARGEST_SECONDS:

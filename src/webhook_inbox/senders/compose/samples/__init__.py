@@ -1,4 +1,4 @@
-"""The bodies that `inbox send` and the fixture make up.
+"""Make up the bodies that `inbox send` and the fixture deliver.
 
 Each file here is named for a sender. A sample is the file's `common` JSON, then the `body` of one of its `shapes`, and
 then the changes that the shape lists for the type. Any other type gets the one sample of the sender's declaration.
@@ -17,14 +17,14 @@ import msgspec
 from webhook_inbox import units
 from webhook_inbox.senders.declare import catalogue
 
-# A billing period that starts now ends after this.
+# In a sample, a billing period starts now and lasts this long.
 _PERIOD = 30 * units.DAY
 
 
 class Sample(msgspec.Struct, frozen=True):
     type: str
-    layers: tuple[str, ...]  # JSON with placeholders, each laid over those before it
-    format: str = ""  # the media type in which it is sent, if that is not the sender's usual one
+    layers: tuple[str, ...]  # Each layer is JSON with placeholders, and is merged over the layers before it.
+    format: str = ""  # The sample is sent in this media type, or in the sender's usual one if it is empty.
     has_id: bool = True
     is_generic: bool = False
 
@@ -57,7 +57,7 @@ class SampleFile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def find(sender: str, type: str | None) -> Sample:
-    """With no type, the sample has the sender's usual one."""
+    """Return the sender's sample for this type, or for its usual type if none is given."""
     if not catalogue.is_builtin(sender):
         return Sample(type or "sample.created", ('{"id": "$id"}',), is_generic=bool(type))
     entry, file = catalogue.entry(sender), file_of(sender)
@@ -70,7 +70,7 @@ def find(sender: str, type: str | None) -> Sample:
 
 
 def generic_note(sender: str, type: str | None) -> str:
-    """What to tell someone who asks for this type, or nothing if its sample is true to it."""
+    """Return a warning if the sample lacks the fields that the sender sends with this type, or else nothing."""
     if not find(sender, type).is_generic:
         return ""
     return f'The sample is generic: it has the type "{type}", but not the fields that {sender} sends with that type.'
