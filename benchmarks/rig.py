@@ -24,7 +24,7 @@ from webhook_inbox.senders import Key
 from webhook_inbox.senders.compose.sign import compose
 from webhook_inbox.senders.verify.keys import generate_key
 from webhook_inbox.tools.isolation import isolated
-from webhook_inbox.tools.local.gateway_events import event_for
+from webhook_inbox.tools.local.invocation import event_for
 from webhook_inbox.tools.project import Project, bundle
 from webhook_inbox.tools.project.bundle.commands import find_python
 from webhook_inbox.tools.project.cloudformation import properties

@@ -21,7 +21,7 @@ from webhook_inbox.processor.invoke import timeouts
 from webhook_inbox.receiver.handler import Receiver
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Reply
-from webhook_inbox.tools.local.gateway_events import event_for
+from webhook_inbox.tools.local.invocation import event_for
 from webhook_inbox.tools.local.resources import local_stack, properties
 from webhook_inbox.tools.project import Project
 from webhook_inbox.watchdog.handler import Watchdog

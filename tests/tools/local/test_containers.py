@@ -23,7 +23,7 @@ from webhook_inbox.tools.admin import keys
 from webhook_inbox.tools.http_server import serve
 from webhook_inbox.tools.local import local_keys
 from webhook_inbox.tools.local.containers import Containers
-from webhook_inbox.tools.local.variables import TemplateVariables
+from webhook_inbox.tools.local.resources import TemplateVariables
 
 TOML = '[sources.payments]\nsender = "stripe"'
 EVENTS = Path(__file__).parents[3] / "events"

@@ -8,7 +8,7 @@ import pytest
 
 from tests.conftest import ROOT
 from tests.support import SHOP
-from webhook_inbox.tools.local.variables import TemplateVariables
+from webhook_inbox.tools.local.resources import TemplateVariables
 from webhook_inbox.tools.project import Project
 
 PARAMETERS = """

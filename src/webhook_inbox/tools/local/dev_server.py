@@ -4,26 +4,30 @@ import gc
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 from msgspec.structs import replace
-from werkzeug import Request
+from werkzeug import Request, Response
 
+from webhook_inbox.aws.dynamodb import attributes
+from webhook_inbox.aws.dynamodb.attributes import Attributes
 from webhook_inbox.config import DEFAULT_ENVIRONMENT, Config
 from webhook_inbox.errors import ConfigError
+from webhook_inbox.model.item import random_id
 from webhook_inbox.runtime import sam_local
 from webhook_inbox.runtime.telemetry import NAMESPACE, Line
+from webhook_inbox.senders import Delivery
 from webhook_inbox.tools.http_server import serve
-from webhook_inbox.tools.local import bridges, containers, discovery, emulator, environment, gateway, leases, local_keys
+from webhook_inbox.tools.local import containers, discovery, emulator, environment, local_keys
 from webhook_inbox.tools.local.disk import Disk
 from webhook_inbox.tools.local.engine import Engine, StreamEvent
-from webhook_inbox.tools.local.outcomes import Outcomes
-from webhook_inbox.tools.local.resources import create_stand_ins
-from webhook_inbox.tools.local.variables import TemplateVariables
+from webhook_inbox.tools.local.resources import TemplateVariables, create_stand_ins
+from webhook_inbox.tools.local.table import Change, Key
 from webhook_inbox.tools.local.worker import Worker
 from webhook_inbox.tools.project import Project, inspection
 
@@ -33,6 +37,9 @@ _TICK_EVERY = 1.0
 _LOOK_FOR_SAVES_EVERY = 0.5
 _SETTINGS = ("inbox.toml", "template.yaml", "samconfig.toml", ".env")
 _AFTER_A_CRASH = "That counts as a failed attempt. The event runs again in a few seconds, if it has attempts left."
+# The wait doubles with each attempt up to this, so that a handler that always crashes leaves time to fix it.
+_LONGEST_WAIT = 60
+_UNLOGGED = ("failed", "discarded", "superseded", "scheduled")
 
 
 class DevServer:
@@ -114,14 +121,14 @@ class DevServer:
             config, template, write=self._note, environment=self._environment, base_url=self.url, disk=disk
         )
         self.engine.table.listeners.append(self._outcomes.note)
-        leases.lapse(self.engine)
+        _end_leases(self.engine)
 
     def _serve_containers(self, stack: ExitStack) -> str:
         """Returns the address that they call. Docker Desktop forwards it to 127.0.0.1, and Linux has bridges."""
         self._containers = containers.Containers(self.engine, lambda: self.variables, self._ticking)
         server = serve(self._containers.application)
         stack.callback(server.shutdown)
-        stack.enter_context(bridges.serving(self._containers.application, server.port, self._write))
+        stack.enter_context(containers.serving_on_bridges(self._containers.application, server.port, self._write))
         return f"http://{sam_local.HOST}:{server.port}{self._containers.path}"
 
     def _process(self, batch: StreamEvent) -> None:
@@ -134,13 +141,13 @@ class DevServer:
             self._stop_worker()
             self._write({"message": "the processor ended", "mistake": _AFTER_A_CRASH})
             with self._ticking:
-                leases.lapse(self.engine)
+                _end_leases(self.engine)
             self._reload()
             self.engine.put_back(batch)
 
     def _gateway(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         self._started.wait()
-        return gateway.answer(self.engine, Request(environ), self.public_url or self.url)(environ, start_response)
+        return answer_as_gateway(self.engine, Request(environ), self.public_url or self.url)(environ, start_response)
 
     def _start_watching(self, stack: ExitStack) -> None:
         watching = threading.Thread(target=self._watch, daemon=True)
@@ -216,3 +223,73 @@ class DevServer:
         if self._worker:
             self._worker.stop()
             self._worker = None
+
+
+def answer_as_gateway(engine: Engine, request: Request, base_url: str) -> Response:
+    sources = (*engine.config.sources.values(), engine.config.canary)
+    segment, _, subpath = request.path.strip("/").partition("/")
+    source = next((each for each in sources if segment in each.paths), None)
+    if source is None or (subpath and source.sender.route_of(subpath) is None):
+        return Response("Not Found", 404)
+    headers = {name.lower(): value for name, value in request.headers.items()}
+    query = request.query_string.decode("latin-1")
+    body = _body(request, source.max_body)
+    reply = engine.post(Delivery(request.method, headers, body, base_url + request.path, query, path=subpath))
+    return Response(reply.body, reply.status, reply.headers)
+
+
+def _body(request: Request, limit: int) -> bytes:
+    """One byte past the limit is enough for the receiver to refuse it, so blanks stand for one declared larger."""
+    if (request.content_length or 0) > limit:
+        return bytes(limit + 1)
+    request.max_content_length = limit + 1  # A chunked body declares no length.
+    return request.get_data()
+
+
+def _end_leases(engine: Engine) -> None:
+    """No function may be running. It goes by attributes, so it serves every kind of item."""
+    now = engine.clock()
+    with engine.emulator.lock:
+        for key, item in list(engine.table.items.items()):
+            if _number(item, "lease_until") > now:
+                lapsed = item | {"lease_until": {"N": "0"}, "rev": {"S": random_id()}} | _due_soon(item, now)
+                engine.table.write({key: lapsed})
+
+
+def _due_soon(item: Attributes, now: float) -> Attributes:
+    if "due_sk" not in item:
+        return {}
+    due_at = now + min(2 ** int(_number(item, "spent")), _LONGEST_WAIT)
+    queue, _, time = item["due_sk"]["S"].rpartition("#")
+    return {"due_at": {"N": repr(due_at)}, "due_sk": {"S": f"{queue}#{int(due_at * 1000):0{len(time)}d}"}}
+
+
+def _number(item: Attributes, name: str) -> float:
+    return float(item.get(name, {}).get("N", 0))
+
+
+class Outcomes:
+    def __init__(self) -> None:
+        self._lines: deque[Line] = deque()
+        self._started_at, self._told = time.time(), dict[Key, tuple[str, float]]()
+        self._ids: dict[str, str] = {}
+        """By the key of each event that has job items, since those do not hold its id."""
+
+    def note(self, changes: list[Change]) -> None:
+        items = {key: attributes.plain(item) for key, _, item in changes if item}
+        self._ids |= {item["pk"]: item.get("id", "") for item in items.values() if item.get("jobs")}
+        for name, item in items.items():
+            if item.get("status") in _UNLOGGED and not item.get("jobs"):
+                self._tell(name, item)
+
+    def _tell(self, name: Key, job: dict[str, Any]) -> None:
+        status, at = job["status"], job.get("finished_at") or job.get("ready_at") or 0
+        if at > self._started_at and self._told.get(name) != (status, at):
+            self._told[name] = status, at
+            event_id = job.get("id") or self._ids.get(job["pk"])
+            fields = {"source": job["source"], "id": event_id, "handler": job.get("name"), "reason": job.get("reason")}
+            self._lines.append({"message": f"event {status}", **{key: fields[key] for key in fields if fields[key]}})
+
+    def take(self) -> Iterator[Line]:
+        while self._lines:
+            yield self._lines.popleft()

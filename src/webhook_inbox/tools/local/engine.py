@@ -20,8 +20,7 @@ from webhook_inbox.senders import Delivery, Key, Reply
 from webhook_inbox.senders.verify.keys import local_certificates
 from webhook_inbox.tools.local import emulator, local_keys
 from webhook_inbox.tools.local.disk import Disk, Persistence
-from webhook_inbox.tools.local.gateway_events import event_for
-from webhook_inbox.tools.local.invocation import Invocation
+from webhook_inbox.tools.local.invocation import Invocation, event_for
 from webhook_inbox.tools.local.resources import properties, provision
 from webhook_inbox.tools.local.table import Change, key_of
 from webhook_inbox.units import Clock

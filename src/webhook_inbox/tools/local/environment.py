@@ -6,7 +6,10 @@ from pathlib import Path
 
 from dotenv import dotenv_values
 
+from webhook_inbox.config import Source
+from webhook_inbox.config.inbox_toml import key_variable
 from webhook_inbox.errors import ConfigError
+from webhook_inbox.senders import Key
 from webhook_inbox.tools.isolation import isolated
 
 
@@ -25,3 +28,13 @@ def dotenv(file: Path) -> dict[str, str]:
     except UnicodeDecodeError:
         raise ConfigError(".env is not UTF-8 text. Save it again as UTF-8.") from None
     return {name: value for name, value in values.items() if value is not None}
+
+
+def key_from_environment(source: Source) -> Key | None:
+    """`INBOX_SECRET_<SOURCE>`, with `INBOX_SECRET_<SOURCE>_<PART>` for each named part. It is not checked."""
+    variable = key_variable(source.name)
+    if variable not in os.environ:
+        return None
+    names = {part: key_variable(f"{source.name}_{part}") for part in source.sender.all_parts}
+    parts = {part: os.environ[name] for part, name in names.items() if name in os.environ}
+    return Key(id="environment", secret=os.environ[variable], parts=parts)

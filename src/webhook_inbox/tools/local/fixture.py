@@ -9,8 +9,11 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from types import ModuleType
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args
 
+from msgspec import structs
+
+from webhook_inbox import senders
 from webhook_inbox.alerts.topic import Message, unpack
 from webhook_inbox.api import handler_secrets
 from webhook_inbox.api.app import App
@@ -23,18 +26,24 @@ from webhook_inbox.model.origin import Origin
 from webhook_inbox.processor.handler import Processor
 from webhook_inbox.runtime import scheduler
 from webhook_inbox.runtime.telemetry import Line
-from webhook_inbox.senders import Delivery, Reply
+from webhook_inbox.senders import Delivery, Key, Refused, Reply, Sender
 from webhook_inbox.senders.compose import samples
 from webhook_inbox.senders.compose.sign import compose
+from webhook_inbox.senders.compose.stand_ins import PRIVATE_PART, local_certificates
+from webhook_inbox.senders.verify.keys import generate_key
 from webhook_inbox.tools.admin import changes, events, handlers
-from webhook_inbox.tools.local import emulator, spoiling
+from webhook_inbox.tools.local import emulator
 from webhook_inbox.tools.local.engine import Engine
-from webhook_inbox.tools.local.resources import create_stand_ins
-from webhook_inbox.tools.local.variables import TemplateVariables
+from webhook_inbox.tools.local.resources import TemplateVariables, create_stand_ins
 from webhook_inbox.tools.project import Project
-from webhook_inbox.units import MINUTE, Duration, seconds
+from webhook_inbox.units import DAY, MINUTE, Duration, seconds
 from webhook_inbox.watchdog import waking
 from webhook_inbox.watchdog.run import WatchdogRun
+
+Part = Literal["body", "signature", "age"]
+
+# Past every sender's window: the longest are those that must span days of retries.
+_AGE = 365 * DAY
 
 
 class MovableClock:
@@ -149,7 +158,7 @@ class Inbox:
         id: str | None = None,
         headers: Mapping[str, str] | None = None,
         occurred_at: datetime | float | str | None = None,
-        spoil: spoiling.Part | None = None,
+        spoil: Part | None = None,
     ) -> Delivery:
         """The request that the sender would make now. `body` is bytes, a value for JSON, or None for a sample."""
         config = self.engine.config.source(source)
@@ -166,7 +175,7 @@ class Inbox:
             occurred_at=_unix_time(occurred_at),
         )
         key, now = self.engine.keys(source)[0], self.clock()
-        return spoiling.spoiled(spoil, sign, config.sender, key, now) if spoil else sign(key, now=now)
+        return _spoiled(spoil, sign, config.sender, key, now) if spoil else sign(key, now=now)
 
     def post(self, delivery: Delivery) -> Reply:
         """Deliver a request, and run nothing yet."""
@@ -271,3 +280,30 @@ class Inbox:
         paused = operator.table.load(Pauses()).sources
         heads = operator.indexes().queues().items()
         return min((head.due_at for queue, head in heads if scheduler.may_wake(queue, paused)), default=math.inf)
+
+
+def _spoiled(part: Part, sign: Callable[..., Delivery], sender: Sender, key: Key, now: float) -> Delivery:
+    """Raises ValueError if the receiver would accept it all the same, so that no test passes for a wrong reason."""
+    match part:
+        case "body":
+            delivery = sign(key, now=now)
+            delivery = structs.replace(delivery, body=delivery.body + b" ")
+        case "signature":
+            delivery = sign(_another(sender, key), now=now)
+        case "age":
+            delivery = sign(key, now=now - _AGE)
+        case _:
+            raise ValueError(f"spoil is one of: {', '.join(get_args(Part))}.")
+    try:
+        senders.receive(sender, delivery, [key], now, local_certificates([key]))
+    except Refused:
+        return delivery
+    raise ValueError(f"{sender.name} does not sign the whole of a request's {part}, so this one would be accepted.")
+
+
+def _another(sender: Sender, key: Key) -> Key:
+    """It names the right certificate and parts, so that only the signature is wrong."""
+    other = generate_key(sender)
+    return structs.replace(
+        other, parts=other.parts | {name: part for name, part in key.parts.items() if name != PRIVATE_PART}
+    )

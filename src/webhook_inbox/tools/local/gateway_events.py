@@ -1,35 +1,3 @@
-"""The event that API Gateway would make of a request."""
+"""The old home of what is now in `invocation`."""
 
-import base64
-from typing import Literal
-from urllib.parse import parse_qs, urlsplit
-
-from webhook_inbox.receiver.gateway import GatewayEvent
-from webhook_inbox.senders import Delivery
-
-
-def event_for(delivery: Delivery, gateway: Literal["rest", "http"] = "rest") -> GatewayEvent:
-    url = urlsplit(delivery.url)
-    source = url.path.rstrip("/").removesuffix(delivery.path).rstrip("/").rpartition("/")[2]
-    shared = {
-        "headers": {**delivery.headers, "x-forwarded-proto": url.scheme},
-        "pathParameters": {"source": source} | ({"rest": delivery.path} if delivery.path else {}),
-        "body": base64.b64encode(delivery.body).decode(),
-        "isBase64Encoded": True,
-    }
-    if gateway == "http":
-        context = {"domainName": url.netloc, "http": {"method": delivery.method}}
-        return {
-            "version": "2.0",
-            "rawPath": url.path,
-            "rawQueryString": delivery.query,
-            "requestContext": context,
-            **shared,
-        }
-    return {
-        "httpMethod": delivery.method,
-        "path": url.path,
-        "multiValueQueryStringParameters": parse_qs(delivery.query, keep_blank_values=True) or None,
-        "requestContext": {"domainName": url.netloc, "path": url.path},
-        **shared,
-    }
+from webhook_inbox.tools.local.invocation import event_for as event_for

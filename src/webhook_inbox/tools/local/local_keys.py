@@ -19,7 +19,7 @@ from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Key
 from webhook_inbox.senders.verify.keys import check_secret, generate_key
 from webhook_inbox.tools.admin.keys import EXAMPLE_KEY, able_to_sign, refuse_example
-from webhook_inbox.tools.local.env_keys import key_from_environment
+from webhook_inbox.tools.local.environment import key_from_environment
 from webhook_inbox.tools.local.resources import CONTAINER_KEYS, ORIGINS
 
 

@@ -16,7 +16,7 @@ from webhook_inbox.config import DEFAULT_ENVIRONMENT, is_loopback
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.tools import isolation
 from webhook_inbox.tools.local import emulator
-from webhook_inbox.tools.local.variables import TemplateVariables
+from webhook_inbox.tools.local.resources import TemplateVariables
 from webhook_inbox.tools.project import Project
 
 
