@@ -14,7 +14,7 @@ _WORKERS = 5
 
 
 def drain(rig: Rig) -> list[Target]:
-    """Each has one shard of the stream and one thread. They mostly sleep, so they can run at the same time."""
+    """Time each processor with one shard and one thread. They mostly sleep, so they can run at the same time."""
     default = rig.project.template()["Parameters"]["QueueConcurrency"]["Default"]
     with rig.ours("Receiver") as ours, rig.usual("receiver") as usual, ThreadPoolExecutor(1) as aside:
         floods = [rig.received(each, processor.events(_FLOOD, "takes.a.second")) for each in (usual, ours, ours)]
@@ -29,7 +29,7 @@ def drain(rig: Rig) -> list[Target]:
 
 
 def _drain(rig: Rig, flood: Json, workers: int) -> float:
-    """Our cold starts count, though the usual processor's does not."""
+    """Time our processor over the flood. Its cold starts are included, though the usual processor's is not."""
     idle = SimpleQueue[Function]()
 
     def work(key: str) -> Invoked:

@@ -10,7 +10,7 @@ Item = dict[str, dict[str, Any]]
 
 WRITE_UNIT = 1024
 READ_UNIT = 4096
-# Stored with each item and each index entry.
+# DynamoDB bills this many extra bytes of storage for each item and each index entry.
 OVERHEAD = 100
 
 
@@ -35,12 +35,12 @@ def _value_size(attribute: dict[str, Any]) -> int:
 
 
 def read_units(items: Iterable[Item], *, consistent: bool) -> float:
-    """Reading nothing costs as much as reading a small item."""
+    """Return the units that a read is billed. Reading nothing costs as much as reading a small item."""
     return max(1, math.ceil(sum(map(size, items)) / READ_UNIT)) / (1 if consistent else 2)
 
 
 def write_units(*versions: Item | None) -> int:
-    """A write is billed on the larger of what was there and what is left."""
+    """Return the units that a write is billed, which go by the larger of the old item and the new."""
     return math.ceil(max(size(item or {}) for item in versions) / WRITE_UNIT)
 
 

@@ -34,7 +34,7 @@ mask = ["data.object.customer_email", "data.object.lines.data.*.description"]
 
 
 def write_project(root: Path) -> Project:
-    """Each built-in sender has a source of its own name. There are over 50."""
+    """Write a project with a source named after each built-in sender. There are over 50."""
     tables = (
         f'[sources.{name}]\nsender = "{name}"\nurl = "https://hooks.example.com/{name}"\n'
         for name in catalogue.builtin()
@@ -46,7 +46,7 @@ def write_project(root: Path) -> Project:
 
 
 def copy_project(root: Path) -> Project:
-    """The repository's own project."""
+    """Copy the repository's own project."""
     for function in ("receiver", "processor", "watchdog"):
         shutil.copytree(ROOT / "src" / function, root / "src" / function)
     for name in ("inbox.toml", "samconfig.toml", "template.yaml"):
@@ -55,7 +55,7 @@ def copy_project(root: Path) -> Project:
 
 
 def build_usual(function: str, python: str, out: Path, *, bytecode: bool) -> None:
-    """With the same versions of the libraries as ours. `sam build` ships it without bytecode."""
+    """Build a usual function with our versions of the libraries. `sam build` would ship it without bytecode."""
     shutil.copytree(HERE / "usual" / function, out)
     install = uv("pip", "install", "--quiet", "--python", python, "--target", out)
     wanted = ["--constraint", str(ROOT / "requirements.txt"), "aws-lambda-powertools", "boto3"]

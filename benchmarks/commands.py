@@ -41,7 +41,7 @@ _ON_MANY_EVENTS = (
     "erase --matching person1@example.com --yes",
 )
 _IN_CONSOLE = ("status", "traffic", "events")
-# Slow enough that most of a backlog is still there when the last command has been timed.
+# This handler is slow enough that most of a backlog is still there when the last command has been timed.
 _HANDLERS = """
 import time
 
@@ -107,7 +107,7 @@ def _by_events(rig: Rig, finished: list[Item]) -> list[Target]:
 
 
 def _with_events(rig: Rig, finished: list[Item]) -> dict[str, Timed]:
-    """All the events are still to run, and as many other ids are imported."""
+    """Time the commands on a backlog of these events. `import` is given as many ids as there are events."""
     (rig.starter.root / "ids.txt").write_text("".join(f"old_{number}\n" for number in range(len(finished))))
     backlog, found = list(map(_still_to_run, finished)), {}
     with _on_the_stand_in(rig, rig.starter):
@@ -160,7 +160,7 @@ def _with_dev(rig: Rig, project: Project, stored: list[Item]) -> dict[str, list[
 def _deliver(rig: Rig, project: Project, url: str) -> float:
     sender = project.config().source("payments").sender
     delivery = compose(sender, rig.keys["payments"], url=f"{url}/payments", now=time.time())
-    time.sleep(0.05)  # So that the deliveries meet `inbox dev` at different points of its own work.
+    time.sleep(0.05)  # The pause lets deliveries meet `inbox dev` at different points of its own work.
     started = time.perf_counter()
     if (reply := http.post(delivery)).status != 200:
         raise RuntimeError(f"The delivery got {reply.status}, so its time means nothing.")
@@ -169,7 +169,7 @@ def _deliver(rig: Rig, project: Project, url: str) -> float:
 
 @contextmanager
 def _on_the_stand_in(rig: Rig, project: Project) -> Iterator[None]:
-    """Has `--local` find the benchmark's endpoint."""
+    """Make `--local` find the benchmark's endpoint."""
     with discovery.exclusive(project.root):
         discovery.advertise(project.root, rig.stack_of(project), rig.url)
         yield
@@ -189,14 +189,14 @@ def _run(rig: Rig, project: Project, words: str) -> float:
     done = subprocess.run(
         [_INBOX, *shlex.split(words)], cwd=project.root, env=_variables(rig), capture_output=True, text=True
     )
-    if done.returncode and not (words.startswith("status") and done.stdout):  # It exits with 1 for failed events.
+    if done.returncode and not (words.startswith("status") and done.stdout):  # `status` exits with 1 on failures.
         raise RuntimeError(f"`inbox {words}` failed, so its time means nothing:\n{done.stderr}")
     return time.perf_counter() - started
 
 
 @contextmanager
 def _started(rig: Rig, project: Project, words: str) -> Iterator[str]:
-    """Gives the URL that the command serves at."""
+    """Run a command that serves HTTP, and yield its URL."""
     command, pipe = [_INBOX, *shlex.split(words), "--json"], subprocess.PIPE
     with subprocess.Popen(command, cwd=project.root, env=_variables(rig), stdout=pipe, stderr=pipe) as process:
         lines = process.stdout or ()

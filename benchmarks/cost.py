@@ -26,9 +26,9 @@ _RUNS_A_CANARY = 5
 _SAMPLES = 10
 # Lambda polls an empty queue on five connections, and each poll lasts 20 seconds.
 _IDLE_POLLS = 5 * 3 * _RUNS_A_MONTH
-# What one of DynamoDB's partitions can write in a second, and what a new on-demand table starts with.
+# One DynamoDB partition, and a new on-demand table, can take this many write units a second.
 _PARTITION_WRITES, _NEW_TABLE_WRITES = 1000, 4000
-# The default quota of write units a second for one table.
+# By default, one table may take this many write units a second.
 _TABLE_QUOTA = 40_000
 _FEATURES = {
     "A named handler, in place of the default one": "with.name",
@@ -41,7 +41,7 @@ _FEATURES = {
 }
 # SQS delays by whole seconds, and the worker sleeps the rest.
 _SLEEP_BEFORE_A_RETRY = 0.5
-# Assumed: the events on a page of a sender's list, and the seconds that a run waits for its API.
+# We assume this many events on a page of a sender's list, and that a run waits this many seconds for its API.
 _PAGE, _SENDER_API_WAIT = 100, 1
 
 
@@ -59,7 +59,7 @@ class _Meter:
         self.item_bytes = 0
 
     def mean(self, source: str, body: Callable[[], bytes | None]) -> Usage:
-        self._one(source, body())  # The first reads a secret.
+        self._one(source, body())  # The first event is left out, since it also reads a secret.
         return added(*(self._one(source, body()) for _ in range(_SAMPLES)), times=1 / _SAMPLES)
 
     def _one(self, source: str, body: bytes | None) -> Usage:
@@ -80,7 +80,7 @@ class _Meter:
         return added(usage_of(received, self.receiver_memory), *processed, kept)
 
     def _removal(self, pk: str) -> Usage:
-        """The calls with which the watchdog removes a body from S3, once its retention is over."""
+        """Return the calls with which the watchdog removes a body from S3, once its retention is over."""
         if record := self._later.table.get(EventRecord, pk):
             self._later.clean(record)
         return prices.billed(self._rig.endpoint.take_calls())
@@ -148,7 +148,7 @@ def _by_feature(meter: _Meter, plain: Usage) -> None:
 
 
 def _catch_up(rig: Rig, receiver: Function, megabytes: int) -> None:
-    """Runs that list nothing, and a page of events that were all delivered."""
+    """Report the cost of catch-up runs that list nothing, and of a page of events that were all delivered."""
     config = rig.project.config()
     operator = Services(config, rig.stack_of(rig.project), Clients(dummy_session(), endpoint=rig.url))
 
@@ -179,7 +179,7 @@ def _catch_up(rig: Rig, receiver: Function, megabytes: int) -> None:
 
 
 def _idle(rig: Rig, canary: Usage) -> float:
-    """Returns the dollars without the dashboard."""
+    """Report the cost of an idle month, and return it in dollars without the dashboard."""
     resources = rig.starter.template()["Resources"]
     rig.endpoint.reset()
     with rig.ours("Watchdog", rig.starter) as watchdog:
@@ -218,7 +218,7 @@ def alarmed_metrics(alarm: Json) -> int:
 
 
 def metrics_in(log: str) -> set[tuple[Any, ...]]:
-    """CloudWatch bills each name once for each combination of its dimensions' values."""
+    """Return the billed metrics in a log. CloudWatch bills each name once for each combination of dimensions."""
     return {
         (metric["Name"], *((name, line[name]) for name in dimensions))
         for line in map(json.loads, log.splitlines())
@@ -231,7 +231,7 @@ def metrics_in(log: str) -> set[tuple[Any, ...]]:
 def _limits(rig: Rig, event: Usage) -> None:
     shards, table_writes = rig.project.config().shards, event[prices.TABLE_WRITES]
     rate = rig.project.template()["Parameters"]["RateLimit"]["Default"]
-    due_writes = event[prices.INDEX_WRITES] - 1  # The other is the timeline's.
+    due_writes = event[prices.INDEX_WRITES] - 1  # The remaining index write goes to the timeline.
     limits = [
         (rate, "The gateway's throttle", "`RateLimit` and `BurstLimit`"),
         (_NEW_TABLE_WRITES / table_writes, "A new table's write units", "Growing gradually, or warm throughput"),

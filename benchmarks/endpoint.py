@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from benchmarks.billing import Index, Item
 from benchmarks.services import Call, Refusal, Services
 
-# About what DynamoDB takes over a small write from within its region.
+# DynamoDB takes about this long over a small write from within its region.
 LATENCY = 0.005
 GATEWAY = "/hooks"
 CANARY_POST = "The canary's POST"
@@ -60,14 +60,14 @@ class Endpoint:
             return 200, self._services.s3(method, key, dict(parse_qsl(url.query)), body)
 
     def reset(self, items: list[Item] | None = None) -> None:
-        """Forget everything, and hold only these."""
+        """Forget everything, and then store these items."""
         self._services = Services(self._services.indexes, self._services.secrets)
         for item in items or ():
             self._services.store(item)
         self.take_calls()
 
     def items_of(self, pk: str) -> list[Item]:
-        """An event's own item, and then its jobs'."""
+        """Return an event's own item, and then those of its jobs."""
         return [item for item in self._services.items.values() if item["pk"]["S"] == pk]
 
     def object_size(self, key: str) -> int:
@@ -82,7 +82,7 @@ class Endpoint:
         return queue
 
     def take_stream(self) -> list[Item]:
-        """The events that have become ready."""
+        """Return the items that have gone on the stream since the last call."""
         stream, self._services.stream = self._services.stream, []
         return stream
 

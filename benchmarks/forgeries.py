@@ -14,7 +14,7 @@ from webhook_inbox.tools.isolation import dummy_session
 from webhook_inbox.units import HOUR
 
 _FORGERIES = 100_000
-# Two for each request that the quarantine holds, and an allowance for the counters and for rereading the keys.
+# The target allows two calls for each quarantined request, and some more for the counters and for rereading the keys.
 _MOST_CALLS = 2 * MOST_REQUESTS + 2000
 
 
@@ -23,7 +23,7 @@ def flood(rig: Rig) -> list[Target]:
     now = time.time() - HOUR
     clients = Clients(dummy_session(), {name: each._replace(read=10) for name, each in RECEIVER.items()}, rig.url)
     receiver = Receiver(Services(rig.project.config(), rig.stack_of(rig.project), clients, clock=lambda: now))
-    genuine = rig.signed("stripe", samples.stripe_event())  # Its time is the end of the hour.
+    genuine = rig.signed("stripe", samples.stripe_event())  # It is signed at the hour's end.
     forged = genuine | {"body": rig.signed("stripe")["body"]}
     for _ in range(_FORGERIES):
         now += HOUR / _FORGERIES

@@ -12,7 +12,7 @@ MILLION = 1_000_000
 GB = 1024**3
 # Lambda gives a function one whole CPU at this size, and a share of one below it.
 ONE_CPU_MB = 1769
-# CloudWatch counts this much with each line. The template has Lambda add no lines to an invocation that succeeds.
+# CloudWatch bills this many extra bytes for each line. With our template, Lambda adds no lines unless a call fails.
 _LINE_OVERHEAD = 26
 
 
@@ -42,7 +42,7 @@ S3_PUTS = Price("S3 puts and lists", 5.00, MILLION, "a million")
 S3_GETS = Price("S3 gets", 0.40, MILLION, "a million")
 S3_STORAGE = Price("Bytes in S3", 0.023, GB, "a GB-month")
 SECRET_READS = Price("Reads of secrets", 5.00, MILLION, "a million")
-SQS = Price("SQS requests", 0.50, MILLION, "a million")  # With the surcharge for a fair queue
+SQS = Price("SQS requests", 0.50, MILLION, "a million")  # This includes the surcharge for a fair queue.
 SECRETS = Price("Secrets", 0.40, 1, "a month")
 METRICS = Price("Custom metrics", 0.30, 1, "a month")
 ALARMS = Price("Metrics under an alarm", 0.10, 1, "a month")
@@ -57,18 +57,18 @@ _BY_THE_CALL = {
     "GetQueueAttributes": SQS,
 }
 
-# Assumed, in seconds, for the calls that take longer than DynamoDB's.
+# These calls are assumed to take this many seconds, which is longer than a call to DynamoDB.
 _WAITS = {
     **dict.fromkeys(("PutObject", "GetObject", "DeleteObject", "ListObjectsV2", "GetSecretValue", "Publish"), 0.04),
     **dict.fromkeys(("SendMessageBatch", "GetQueueAttributes"), 0.02),
-    CANARY_POST: 0.5,  # It opens a connection, and often meets a cold receiver.
+    CANARY_POST: 0.5,  # The post opens a connection, and often meets a cold receiver.
 }
 
 Usage = dict[Price, float]
 
 
 def seconds_of(run: Invoked, megabytes: int) -> float:
-    """Modelled: its CPU time on its share of a CPU, and a wait for each call, even those made side by side."""
+    """Estimate a run's duration: its CPU time on its share of a CPU, plus a wait for each call, even parallel ones."""
     return run.cpu / min(1, megabytes / ONE_CPU_MB) + sum(_WAITS.get(call.operation, LATENCY) for call in run.calls)
 
 

@@ -25,7 +25,7 @@ def throughput(rig: Rig) -> list[Target]:
             batches = {name: rig.received(receiver, events(size)) for name, (receiver, _) in pairs.items()}
             for name, (_, processor) in pairs.items():
                 runs[name].append(finished(processor(batches[name]), batches[name]))
-        for count in (1, BATCH):  # The first of a type is also noted, so that the owner is told.
+        for count in (1, BATCH):  # The first event of a type costs an extra write, to tell the owner.
             unhandled = pairs[_OURS][1](rig.received(ours, events(count, "invoice.created")))
     warm = {name: runs[name][1:] for name in runs}
     rates = {name: [BATCH / run.wall for run in warm[name]] for name in warm}

@@ -15,7 +15,7 @@ _WARM_ROUNDS = 300
 
 
 def cold(rig: Rig) -> list[Target]:
-    _cold_starts(rig, 1)  # It builds the bundles.
+    _cold_starts(rig, 1)  # This untimed round builds the bundles.
     bundles = [*rig.folder.glob("*-Receiver"), *rig.folder.glob("usual-receiver-*")]
     runs, megabytes = _cold_starts(rig, _COLD_ROUNDS, **tls.variables(rig, bundles))
     cpu = {name: [run.total_cpu for run in runs[name]] for name in runs}

@@ -13,7 +13,7 @@ class Target(NamedTuple):
 
 
 def spread(values: Iterable[float], scale: float = 1, digits: int = 0) -> str:
-    """The median, and the quartiles that half of the values lie between."""
+    """Format the median, and the quartiles that half of the values lie between."""
     values = list(values)
     if len(set(values)) == 1:
         return f"{values[0] * scale:,.{digits}f}"

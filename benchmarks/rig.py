@@ -36,7 +36,7 @@ _NAMES = {field.name: field.name for field in msgspec.structs.fields(Stack) if f
 _STACK = msgspec.convert(_NAMES | {"name": "webhook-inbox"}, Stack)
 _STARTER_KEYS = "starter-keys"
 _USUAL_VARIABLES = {"TABLE": "events", "IDEMPOTENCY_TABLE": "idempotency", "SECRET": "stripe"}
-# The error with which the benchmark's handlers ask for a retry.
+# The benchmark's handlers raise this error to ask for a retry.
 _ON_PURPOSE = "FailsOnPurpose"
 # Lambda sets this for each invocation, and Powertools and botocore both copy it.
 _TRACE = {"_X_AMZN_TRACE_ID": "Root=1-00000000-000000000000000000000000;Parent=0000000000000000;Sampled=0"}
@@ -47,7 +47,7 @@ class Invoked(NamedTuple):
     wall: float
     cpu: float
     total_cpu: float
-    """Since the process began."""
+    """The CPU time used since the process began."""
     total_wall: float
     calls: list[Call]
     log: str
@@ -63,7 +63,7 @@ class Function:
         self._reports = os.fdopen(reading)
         self._started = time.perf_counter()
         self._process = subprocess.Popen(
-            # Isolated from this machine's packages, and as unable to write bytecode as in Lambda.
+            # As in Lambda, the function sees none of this machine's packages and cannot write bytecode.
             [rig.python, "-I", "-S", "-B", bundles.HERE / "runtime.py", str(writing)],
             cwd=folder,
             env=rig.variables | variables,
@@ -129,7 +129,7 @@ class Rig:
         return Function(self, out, variables)
 
     def signed(self, source: str, body: bytes | None = None, content_type: str | None = None) -> Json:
-        """The gateway's event for a delivery of `body`, or of the sender's sample."""
+        """Return the gateway's event for a delivery of `body`, or of the sender's sample."""
         configured = self.project.config()
         config = configured.canary if source == CANARY else configured.source(source)
         url = config.url or f"https://hooks.example.com/{source}"
@@ -138,7 +138,7 @@ class Rig:
         return event_for(compose(config.sender, key, url=url, now=time.time(), body=body, headers=headers))
 
     def received(self, receiver: Function, bodies: list[bytes], source: str = "stripe") -> Json:
-        """Deliver them, and return the stream's batch."""
+        """Deliver the bodies, and return the stream's batch."""
         self.endpoint.take_stream()
         for body in bodies:
             receiver.deliver(self.signed(source, body))

@@ -82,7 +82,7 @@ def _invoice(now: int, lines: int) -> dict[str, Any]:
 
 
 def stripe_event(type: str = "invoice.paid", lines: int = 1) -> bytes:
-    """In the shape of Stripe's, and indented as they are. With one line it is 3 KB."""
+    """Return a body shaped and indented like Stripe's. With one invoice line it is 3 KB."""
     now = int(time.time())
     event = {
         "id": _id("evt"),
@@ -103,7 +103,7 @@ def _holding(lines: object) -> bytes:
     return json.dumps(event, separators=(",", ":"), ensure_ascii=False).encode()
 
 
-# Each makes a body of about the size that it is given, with its bulk at `data.object.lines.data`.
+# Each function makes a body of about the size that it is given, with its bulk at `data.object.lines.data`.
 SHAPES: dict[str, Callable[[int], bytes]] = {
     "invoice lines": lambda size: _holding([_line(0) for _ in range(size // 365)]),
     "one long text": lambda size: _holding([{"description": _random.randbytes(size // 2).hex()}]),
@@ -128,7 +128,7 @@ def _json_lines(size: int) -> bytes:
 
 
 def _form(size: int) -> bytes:
-    """A form may have only 10,000 fields, so a large one has long values."""
+    """Return a form of about this size. A form may have only 10,000 fields, so a large one has long values."""
     notes = {f"note{number}": _words(1 + size // 7200) for number in range(min(1000, size // 20))}
     return urlencode({"sku": _id("sku"), **notes}).encode()
 
@@ -139,7 +139,7 @@ def _with_a_file(size: int) -> bytes:
     return part % (b"sku", b"", _id("sku").encode()) + file + b"--b--\r\n"
 
 
-# Each makes a body of about the size that it is given, with a `sku` to keep.
+# Each function makes a body of about the size that it is given, with a `sku` to keep.
 FORMATS: dict[str, Callable[[int], bytes]] = {
     "application/xml": _xml,
     "application/x-ndjson": _json_lines,
@@ -149,7 +149,7 @@ FORMATS: dict[str, Callable[[int], bytes]] = {
 
 
 def finished(config: Config, number: int, *, failed: bool = False) -> Item:
-    """An event of the source "payments", as the table holds it."""
+    """Return a finished event of the source "payments", as the table holds it."""
     then, body = time.time() - 60 - number, compress(stripe_event().replace(b"customer@", b"person%d@" % number))
     record = replace(new_event("payments", f"evt_{number}", then, config.shards), body=body, rev="1")
     if failed:
@@ -160,7 +160,7 @@ def finished(config: Config, number: int, *, failed: bool = False) -> Item:
 
 
 def batch(events: int) -> bytes:
-    """In the shape of SendGrid's."""
+    """Return a batch of events shaped like SendGrid's."""
     items = (
         {
             "email": "customer@example.com",

@@ -1,6 +1,6 @@
 """Just enough of AWS to answer the functions cheaply, and to note what each call would be billed.
 
-moto takes longer over a call than the code being timed. This is no check of that code: the tests are.
+It judges no expression, so that its own time stays out of the figures. Checking the functions is left to the tests.
 """
 
 from bisect import bisect_left, bisect_right, insort
@@ -16,7 +16,7 @@ from webhook_inbox.model.job import TIMED
 Json = dict[str, Any]
 # DynamoDB ends a page at 1 MB, which is about this many ordinary events.
 _SCAN_PAGE = 600
-# The statuses that pass the stream's filter.
+# These statuses pass the stream's filter.
 _ON_THE_STREAM = ("received", *TIMED)
 
 
@@ -29,11 +29,11 @@ class Call(NamedTuple):
 
 
 class Refusal(Exception):
-    """Its arguments are AWS's error code and, for a put, the item that stood in its way."""
+    """A refused call. The arguments are AWS's error code and, for a put, the item that stood in its way."""
 
 
 class Services:
-    """Each method with the name of an operation answers it. All tables are one."""
+    """Answers each AWS operation with the method of the same name. The name of a table is ignored."""
 
     def __init__(self, indexes: list[Index], secrets: dict[str, str]) -> None:
         self.indexes, self.secrets = indexes, secrets
@@ -89,7 +89,7 @@ class Services:
         return {"Attributes": item} if "ReturnValues" in request else {}
 
     def _reserve(self, key: Item, values: Item) -> Json:
-        """Room in a quarantine, which only the number of requests limits here."""
+        """Reserve room in a quarantine. Here only the number of requests is limited, and not their size."""
         taken = int(self.items.get(key["pk"]["S"], {}).get("requests", {}).get("N", 0))
         if taken >= int(values["most"]["N"]):
             self.calls.append(Call("UpdateItem", table_writes=1))
@@ -107,7 +107,7 @@ class Services:
         [(table, wanted)] = request["RequestItems"].items()
         found = self._find(wanted["Keys"])
         self.calls.append(Call("BatchGetItem", reads=sum(billing.read_units([one], consistent=True) for one in found)))
-        if "ProjectionExpression" in wanted:  # It is billed on the whole item all the same.
+        if "ProjectionExpression" in wanted:  # A projection is still billed on the whole item.
             found = [{name: item[name] for name in ("pk", "sk", "status")} for item in found]
         return {"Responses": {table: found}}
 

@@ -14,7 +14,7 @@ from webhook_inbox.aws.clients import AMAZON_ROOTS
 
 
 def self_signed() -> tuple[bytes, bytes]:
-    """A key and its certificate for 127.0.0.1, as PEM."""
+    """Return a key and its certificate for 127.0.0.1, as PEM."""
     key, now = rsa.generate_private_key(65537, 2048), datetime.now(UTC)
     name = x509.Name.from_rfc4514_string("CN=127.0.0.1")
     unsigned = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now + timedelta(days=1))
@@ -24,12 +24,12 @@ def self_signed() -> tuple[bytes, bytes]:
 
 
 def variables(rig: Rig, bundles: list[Path]) -> dict[str, str]:
-    """For functions to call the endpoint over TLS. Its certificate joins the roots that each of the bundles has."""
+    """Return the variables for calling the endpoint over TLS, and add its certificate to each bundle's roots."""
     key, certificate = self_signed()
     server = rig.folder / "server.pem"
     server.write_bytes(key + certificate)
     for roots in (file for bundle in bundles for name in ("cacert.pem", AMAZON_ROOTS) for file in bundle.rglob(name)):
         trusted = roots.read_bytes()
-        roots.unlink()  # It may be a hard link into the installer's cache.
+        roots.unlink()  # The file may be a hard link into the installer's cache.
         roots.write_bytes(trusted + certificate)
     return {"AWS_ENDPOINT_URL": rig.endpoint.listen(str(server))}

@@ -16,7 +16,7 @@ from webhook_inbox.senders.compose.sign import compose
 from webhook_inbox.senders.declare import catalogue
 from webhook_inbox.senders.verify.keys import local_certificates
 
-# The largest is just under the default `max_body`.
+# The largest size is just under the default `max_body`.
 _SIZES = {"1 KB": 1000, "100 KB": 100_000, "1 MB": 1_000_000, "4 MB": 4_000_000}
 _ROUNDS = 3
 
@@ -32,7 +32,10 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 def senders(rig: Rig) -> None:
-    """A bundle trusts no generated certificate, so PayPal's check, timed alone, stands for those that need one."""
+    """Time the receiver with each sender.
+
+    A bundle trusts no generated certificate, so PayPal's check is timed alone, for all senders that need one.
+    """
     cold, warm = {}, {}
     for name in (name for name, entry in catalogue.builtin().items() if not entry.sender.signer):
         events = [rig.signed(name) for _ in range(20)]

@@ -49,7 +49,7 @@ def ran(app):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "toml(text): the inbox.toml of the `inbox` fixture")
-    # At the usual 700, looking for garbage among moto's and botocore's objects takes a quarter of the time.
+    # At the default threshold of 700, scanning moto's and botocore's objects for garbage takes a quarter of the time.
     gc.set_threshold(100_000, 10, 100)
 
 

@@ -19,7 +19,7 @@ SHOP = '[sources.shop]\nsender = "timestamped"\n'
 
 
 def signed(inbox, body, source="shop", *, age=0, secret=None):
-    """A `timestamped` request, signed without the product's signer."""
+    """Return a `timestamped` request, signed without the product's signer."""
     body = body if isinstance(body, bytes) else json.dumps(body).encode()
     secret = inbox.engine.keys(source)[0].secret if secret is None else secret
     time = str(round(inbox.clock() - age))
@@ -40,18 +40,18 @@ def send(inbox, event_id, source="shop", **fields):
 
 
 def stored(inbox, source, event_id):
-    """The whole record, of which the fixture shows only a part."""
+    """Return the event's whole record, of which the fixture shows only a part."""
     return events.find(inbox.engine.operator, source, event_id)
 
 
 def noise(size):
-    """Text that compresses no further than its base64."""
+    """Return text that compresses no further than its base64."""
     return b64encode(os.urandom(size * 3 // 4)).decode()
 
 
 @contextmanager
 def failing(inbox, role, service, operation="*", *, applied=False, when=lambda request: True):
-    """A function's calls are denied, which the SDK does not retry; or are `applied`, and their replies lost."""
+    """Deny a function's calls, with an error that the SDK does not retry. If `applied`, lose only their replies."""
 
     def hook(request, **_):
         if not when(request):
@@ -71,7 +71,10 @@ def failing(inbox, role, service, operation="*", *, applied=False, when=lambda r
 
 @contextmanager
 def instead_of_emulator(inbox, client, name, hook):
-    """botocore calls every hook, so the emulator's is taken off and called only if `hook` gives no reply."""
+    """Offer each request to `hook` first, and to the emulator only if `hook` gives no reply.
+
+    The emulator's own hook is unregistered meanwhile, since botocore calls every hook that is registered.
+    """
     hooks, answer = client.meta.events, inbox.engine.emulator.answer
 
     def dispatch(request, event_name, **_):
@@ -89,7 +92,7 @@ def instead_of_emulator(inbox, client, name, hook):
 
 @contextmanager
 def counting(inbox, *roles):
-    """Calls by operation, and under "items" the table and index entries that they read."""
+    """Count the calls by operation. The key "items" counts the table and index entries that they read."""
     calls = Counter()
 
     def hook(model, parsed, **_):
@@ -115,7 +118,7 @@ def items(inbox, kind=None):
 
 
 def rows(inbox):
-    """The items of users' events."""
+    """Return the items of all events but the canary's."""
     return [
         item for item in items(inbox, "event") + items(inbox, "event-with-jobs") if item["source"]["S"] != "_canary"
     ]
@@ -126,7 +129,7 @@ def objects(inbox, folder):
 
 
 def everything_stored(inbox):
-    """Every item and object as text, with what is compressed opened."""
+    """Return every item and object as text, with the bodies decompressed."""
     store = inbox.engine.operator.store
     table = items(inbox)
     spooled = [incoming.record for key in objects(inbox, "spool") for incoming in inbox.engine.operator.spool.get(key)]
@@ -136,7 +139,7 @@ def everything_stored(inbox):
 
 
 def metric(inbox, name):
-    """Its last value."""
+    """Return the last value that was logged for a metric."""
     return next(line[name] for line in reversed(inbox.log) if name in line)
 
 
@@ -145,7 +148,7 @@ def subjects(inbox):
 
 
 def minutes(inbox, count, *, process=True):
-    """The watchdog's run in each of the next minutes."""
+    """Let `count` minutes pass, and run the watchdog in each."""
     for _ in range(count):
         inbox.clock.offset += 60
         inbox.engine.tick()

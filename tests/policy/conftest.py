@@ -37,7 +37,7 @@ class Account:
         return _JudgedClients(self._inbox.engine.emulator, partial(self._answer, who))
 
     def _answer(self, who, call):
-        """A status and a reply, or None if the call goes on to the emulator."""
+        """Return a status and a reply, or None if the call goes on to the emulator."""
         self.calls.append((who, call))
         if denied := self._evaluator.denials(self.deployment, who, call):
             self.denials += [(who, permission) for permission in denied]
@@ -99,7 +99,7 @@ def aws(inbox, evaluator):
 
 @pytest.fixture
 def sign_in(aws, inbox, monkeypatch):
-    """Call it with a managed policy. Commands then find the stack, and act on it, with no other rights."""
+    """Give a function that signs in with a managed policy. Commands then have no other rights."""
     deployed = target.deployed
     monkeypatch.setattr(target, "Services", partial(Services, clock=inbox.clock, sleep=inbox.clock.sleep))
     monkeypatch.setattr(target, "deployed", lambda *given: dataclasses.replace(deployed(*given), post=inbox.post))

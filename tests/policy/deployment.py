@@ -29,7 +29,7 @@ _SECRETS = {
     "HandlerSecrets": STACK.handler_secrets,
     "AlertsSecret": ALERTS_SECRET,
 }
-# What `!Ref` and `!GetAtt` give. The `!Ref` of any other resource is its logical id.
+# These are the values of `!Ref` and `!GetAtt`. The `!Ref` of any other resource is its logical id.
 _NAMES = {
     "AWS::StackName": STACK.name,
     "AWS::Region": REGION,
@@ -161,5 +161,5 @@ class Deployment:
         raise NotImplementedError(condition)
 
 
-# A key of the owner's only adds to what each call needs.
+# The owner's own KMS key only adds to the rights that each call needs.
 DEPLOYMENT = Deployment(KmsKeyArn=KMS_KEY)

@@ -1,4 +1,4 @@
-"""Asks @cloud-copilot/iam-simulate, which is no work of ours, whether IAM would allow a request."""
+"""Asks @cloud-copilot/iam-simulate, an independent evaluator, whether IAM would allow a request."""
 
 import json
 import os
@@ -20,7 +20,7 @@ class Evaluator:
         self._verdicts = {}
 
     def denials(self, deployment, who, call):
-        """The permissions that the call needs, and that a function or a holder of a managed policy lacks."""
+        """Return the permissions that the call needs, and that a function or a holder of a managed policy lacks."""
         needed = permissions_for(call, has_key=deployment.has_key)
         return [permission for permission in needed if not self.allows(deployment, who, permission)]
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from tests.policy.deployment import KMS_KEY, arn, queue_arn, secret_arn
 from webhook_inbox.tools.isolation import REGION
 
-# The operations whose action has another name.
+# For these operations, the IAM action has another name.
 _ACTIONS = {"ListObjectsV2": "ListBucket", "HeadObject": "GetObject", "SendMessageBatch": "SendMessage"}
-# The parameters that are also condition keys.
+# These parameters are also condition keys.
 _KEYS = {
     "Prefix": "s3:prefix",
     "Delimiter": "s3:delimiter",
@@ -32,7 +32,7 @@ _ATTRIBUTE = re.compile(r"(?<![:.#\w])(?!(?:AND|OR|NOT|IN|BETWEEN|SET|REMOVE|ADD
 class Call(NamedTuple):
     service: str
     operation: str
-    """As AWS spells it, such as PutItem."""
+    """The operation's name as AWS spells it, such as PutItem."""
     parameters: dict
 
 
@@ -55,7 +55,7 @@ def permissions_for(call, *, has_key=False):
 
 
 def _kms_actions(call):
-    """What the service does with the stack's key on its caller's behalf."""
+    """Return what the service does with the stack's key on its caller's behalf."""
     if call.service == "dynamodb" or call.operation in ("GetObject", "GetSecretValue"):
         return ["kms:Decrypt"]
     if call.operation in ("PutObject", "PutSecretValue"):

@@ -127,7 +127,7 @@ def test_only_the_stacks_own_gateway_may_invoke_a_function_and_only_the_receiver
     assert not may_invoke("AnotherApi", "Receiver")
 
 
-# The checks of the checks
+# The tests below check that the evaluator is told enough to find a denial.
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_only_the_stacks_own_gateway_may_invoke_a_function_and_only_the_receiver
 )
 def test_a_denial_that_is_planted_on_a_condition_key_is_found(evaluator, flow, condition, action):
     template = copy.deepcopy(TEMPLATE)
-    for policy in ("KeyPolicy", "OperatorPolicy"):  # Every function's role has the first.
+    for policy in ("KeyPolicy", "OperatorPolicy"):  # Every function's role has KeyPolicy.
         statements = template["Resources"][policy]["Properties"]["PolicyDocument"]["Statement"]
         statements.append({"Effect": "Deny", "Action": action, "Resource": "*", "Condition": condition})
     denied = denials(evaluator, Deployment(template, KmsKeyArn=KMS_KEY), record(flow)[0])

@@ -18,7 +18,7 @@ from webhook_inbox.alerts.chat import Webhook
 from webhook_inbox.aws.secrets_manager import Secret
 from webhook_inbox.model.candidates import Candidates, candidates_key
 from webhook_inbox.notifier.handler import Notifier
-from webhook_inbox.processor.secrets import provide_secrets
+from webhook_inbox.processor.invoke.user_code import provide_secrets
 from webhook_inbox.runtime import keyring
 from webhook_inbox.tools.admin import keys, privacy
 from webhook_inbox.units import DAY

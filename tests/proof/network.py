@@ -18,9 +18,9 @@ from webhook_inbox.config import CANARY
 from webhook_inbox.tools.isolation import dummy_session
 from webhook_inbox.tools.local.expressions import refusal
 
-# Assumed, in seconds there and back. Each call takes from half to one and a half times this.
+# These round trips, in seconds, are assumed. Each call takes from half to one and a half times as long.
 LATENCY = {"dynamodb": 0.01, "sqs": 0.02, "s3": 0.04, "secretsmanager": 0.04, "sns": 0.04}
-# Past a lease, and short of the age at which a body with no row is an orphan.
+# A freeze outlasts a lease, but ends before a body with no item is old enough to be deleted as an orphan.
 FREEZE = 345
 NOWHERE = "http://127.0.0.1:9"
 # For S3 and for DynamoDB: the field of a reply that says where the next page starts, and the parameter that takes it.
@@ -32,7 +32,7 @@ def patience_of(role):
 
 
 def _is_upkeep(item):
-    """The watchdog writes these whatever the traffic."""
+    """Return whether the item is one that the watchdog writes whatever the traffic."""
     return item["pk"]["S"].startswith(("control#", f"event#{CANARY}#"))
 
 
@@ -97,7 +97,7 @@ class Network:
         return getattr(self._services[call.service], call.operation)(**call.parameters)
 
     def _time_out(self, call, fault):
-        """The caller waits as long as its settings allow. The request never lands, has landed, or will."""
+        """Make the caller wait until it times out. The request is applied never (hang), now (lose) or later (delay)."""
 
         def land():
             with suppress(ClientError):
@@ -109,7 +109,7 @@ class Network:
         raise ReadTimeoutError(endpoint_url=NOWHERE)
 
     def call(self, service, operation, **parameters):
-        """botocore's standard retries, without the cost of botocore."""
+        """Make a call with botocore's standard retries, but without the cost of botocore."""
         call = self.begin(service, operation, parameters)
         for tried in range(call.timeouts.attempts - 1 if call.faults else 0):
             throttled = call.faults[:1] == ["throttle"]

@@ -5,7 +5,7 @@ from functools import partial
 
 from webhook_inbox.tools.local.emulator import check_messages
 
-# Assumed, in seconds: from a message being visible, with a worker free, to its invocation.
+# A visible message is assumed to take this many seconds to reach a free worker.
 RECEIVING = 0.02
 
 
@@ -17,7 +17,7 @@ class Queue:
         self._free = list(range(concurrency))
         self._visible, self._running, self._enabled = {}, Counter(), True
         self.delays = lambda: (0,)
-        """How much later than asked each copy of a new message becomes visible."""
+        """This returns an extra delay for each copy of a new message. No copies means that the message is lost."""
 
     @property
     def idle(self):
@@ -45,7 +45,7 @@ class Queue:
         self._scheduler.spawn(show, after=after)
 
     def _dispatch(self):
-        """Fair queueing: a free worker goes to the group that has the fewest running."""
+        """Give each free worker to the group that has the fewest jobs running, as a fair queue does."""
         while self._enabled and self._free and self._visible:
             group = min(self._visible, key=self._running.__getitem__)
             bodies = self._visible.pop(group)

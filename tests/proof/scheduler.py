@@ -27,11 +27,11 @@ class Process:
         self.deadline = self.dies_at = scheduler.now + seconds
         self.started_at, self.harmed, self.is_worker = scheduler.now, False, False
         self.main, self.globals = None, {}
-        """The task that is its main thread, and what the product keeps in its modules."""
+        """`main` is the task of the main thread. `globals` holds what the product keeps in its modules."""
 
     @property
     def is_alive(self):
-        """As far as others may assume. A frozen process goes on, and they cannot know."""
+        """Whether others must assume that the process still runs. A frozen one outlives this without their knowing."""
         return self._scheduler.now < min(self.deadline, self.dies_at)
 
     def get_remaining_time_in_millis(self):
@@ -64,7 +64,7 @@ class Task:
         try:
             self._value = Context().run(self._function)
         except (Exception, Killed) as error:
-            if self.process is None:  # A fault of the test's own.
+            if self.process is None:  # The task belongs to the test, so its error fails the test.
                 raise
             self._error = error
         finally:
@@ -97,7 +97,7 @@ class Scheduler:
     def __init__(self):
         self.now, self._until = START, math.inf
         self.task = self.process = None
-        """The one that runs now, or None while the test itself does."""
+        """These are the task and the process that are running, or None while the test itself runs."""
         self._queue, self._order = [], itertools.count()
 
     def __call__(self):
@@ -112,7 +112,7 @@ class Scheduler:
         heapq.heappush(self._queue, (self.now + after, next(self._order), task))
 
     def sleep(self, seconds):
-        """The test's own sleep is when the tasks run."""
+        """Suspend the running task. If the test itself sleeps, run all the tasks that fall due meanwhile."""
         task, queue, until = self.task, self._queue, self.now + seconds
         if task is None:
             self._until = until
@@ -139,7 +139,7 @@ class Scheduler:
             self._suspend(self.task)
 
     def wait_to_be_woken(self, subscribe, seconds=math.inf):
-        """`subscribe` is given a function that ends the wait. So do `seconds`, an alarm and the process's end."""
+        """Wait until the function given to `subscribe` is called, `seconds` pass, an alarm fires or the task dies."""
         task, is_waiting = self.task, True
 
         def wake(*_):

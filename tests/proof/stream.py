@@ -20,7 +20,7 @@ class Stream:
         self._shards, self._polling = [deque() for _ in range(shards)], set()
         self._enabled = True
         self.delays = lambda: (0,)
-        """After how long each copy of a new record reaches its shard."""
+        """This returns a delay for each copy of a new record. No copies means that the record is lost."""
 
     @property
     def idle(self):
@@ -33,7 +33,9 @@ class Stream:
 
     def add(self, item):
         if self._passes_filter(item):
-            image = item | ({"body": {"B": b64encode(item["body"]["B"]).decode()}} if "body" in item else {})
+            image = dict(item)
+            if "body" in item:
+                image["body"] = {"B": b64encode(item["body"]["B"]).decode()}
             record = {"dynamodb": {"NewImage": image}}
             shard = zlib.crc32(item["pk"]["S"].encode()) % len(self._shards)
             for delay in self.delays():

@@ -3,9 +3,9 @@
 from webhook_inbox.aws.dynamodb.attributes import job_key
 from webhook_inbox.tools.local.expressions import refusal
 
-# Assumed, in seconds: how long a transaction holds each item whose condition is met, even if it is then cancelled.
+# A transaction is assumed to hold each item whose condition is met for this many seconds, even if it is cancelled.
 USUAL_HOLD = 0.01
-# For each fault, how long transactions of others keep a write's items. The product gives up sooner than a blockade.
+# Under each fault, other transactions hold a write's items for this many seconds. A blockade outlasts our retries.
 HOLDS = {"conflict": 0.03, "blockade": 20}
 WRITES = ("put_item", "update_item", "transact_write_items")
 
@@ -23,7 +23,7 @@ def keys_written(call):
 
 
 def can_conflict(call):
-    """The counters of refusals are added to in place, and no transaction ever includes them."""
+    """Return whether the call could meet a transaction. No transaction ever includes the counters of refusals."""
     return any(not key.startswith("refusals#") for key in keys_written(call))
 
 
@@ -50,7 +50,7 @@ class Transactions:
         now, keys = self._clock.now, keys_written(call)
         blockaded = {key for key in keys if self._blockaded_until.get(key, 0) > now}
         held = blockaded | {key for key in keys if self._held_until.get(key, 0) > now}
-        if blockaded:  # A brief conflict is no excuse for a second run.
+        if blockaded:  # Only a blockade may make a job run twice. A brief conflict must not.
             call.process.harmed = True
         for put in (each["Put"] for each in call.parameters.get("TransactItems", ())):
             key = _key(put["Item"])
@@ -61,5 +61,5 @@ class Transactions:
             raise _conflict(call, [key in held for key in keys])
 
     def reply_waits(self, call):
-        """A transaction is answered once it has let go of its items."""
+        """Return how long the reply is held up. A transaction is answered only when it has released its items."""
         return self.hold if call.operation == "transact_write_items" else 0

@@ -29,9 +29,9 @@ from webhook_inbox.watchdog.handler import Watchdog
 ROOT = Path(__file__).parents[2]
 TEMPLATE = Project(ROOT).template()
 STACK = local_stack("default", "http://127.0.0.1")
-# How an invocation or a command may end when AWS misbehaves. Anything else fails the test.
+# An invocation or a command may end with these errors when AWS misbehaves. Any other error fails the test.
 MISHAPS = (Killed, BotoCoreError, ClientError)
-# Assumed, in seconds: Lambda's own share of an invocation, and a processor's cold start.
+# Lambda's overhead for an invocation, and a processor's cold start, are assumed to take this many seconds.
 INVOKING, STARTING = 0.02, 1.0
 DEFAULT_WORKERS = TEMPLATE["Parameters"]["QueueConcurrency"]["Default"]
 
@@ -64,7 +64,7 @@ class World(ExitStack):
         self.restart()
 
     def __enter__(self):
-        """Chance, threads, signals and real time are all that is replaced in the product."""
+        """Replace the product's randomness, threads, signals and real time, and nothing else."""
         for target, stand_in in {
             "webhook_inbox.model.item.os": SimpleNamespace(urandom=self.random.randbytes),
             "webhook_inbox.api.retry.random": self.random,
@@ -86,12 +86,12 @@ class World(ExitStack):
         return Services(self.config, STACK, clients, self.log.append, self.clock, self.clock.sleep)
 
     def restart(self, hooked=None):
-        """The next invocations are cold. The `hooked` role uses botocore's own clients from now on."""
+        """Make the next invocations cold. The `hooked` role uses botocore's own clients from now on."""
         self._hooked = {hooked: HookedClients(self.network, hooked)} if hooked else {}
         self._receivers, self._processors = [], {}
 
     def post(self, delivery):
-        """Through the gateway to a receiver that is free, or a new one."""
+        """Deliver a request through the gateway to a free receiver, or to a new one if none is free."""
         if self._invocations >= self._account_limit:
             self.throttled_deliveries += 1
             return Reply(503)
@@ -105,13 +105,13 @@ class World(ExitStack):
         return Reply(response["statusCode"], response["body"])
 
     def tick(self):
-        """One run of the watchdog."""
+        """Run the watchdog once."""
         self._wait_for_room()
         with suppress(Killed), self._counted():
             return self._invoke("Watchdog", Watchdog(self.services("watchdog"), self.post), {})
 
     def minutes(self, count, until=lambda: False):
-        """Let time pass, with the watchdog on its schedule. True if `until` came to hold."""
+        """Let time pass, with the watchdog on its schedule. Stop early and return True once `until()` holds."""
         for _ in range(count):
             self.clock.spawn(self.tick)
             self.clock.sleep(60)
@@ -129,11 +129,11 @@ class World(ExitStack):
         return self._run("operator", math.inf, lambda _: command(self.services("operator")))
 
     def metric(self, name):
-        """Its last value."""
+        """Return the last value that was logged for a metric."""
         return next(line[name] for line in reversed(self.log) if name in line)
 
     def _wait_for_room(self):
-        """Lambda itself retries an invocation that the account's limit throttles, unless it is the gateway's."""
+        """Wait while the account is at its limit. Lambda retries a throttled invocation unless the gateway made it."""
         while self._invocations >= self._account_limit:
             self.clock.sleep(1)
 
@@ -147,7 +147,7 @@ class World(ExitStack):
             self._invocations -= 1
 
     def _process(self, poller, event):
-        """Each shard of the stream, and each of the queue's workers, has a process of its own."""
+        """Invoke the processor, and return whether it succeeded. Each shard and each worker has its own process."""
         self._wait_for_room()
         with self._counted():
             self.clock.sleep(INVOKING if poller in self._processors else STARTING)

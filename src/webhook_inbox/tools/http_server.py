@@ -16,7 +16,7 @@ class _Quiet(WSGIRequestHandler):
     disable_nagle_algorithm = True
 
     def log(self, type: str, message: str, *args: Any) -> None:
-        """A request line can hold a token in its query."""
+        """Log nothing, since a request line can hold a token in its query."""
 
 
 def serve(application: Application, port: int = 0) -> BaseWSGIServer:

@@ -11,7 +11,7 @@ DUMMY_KEY = "test"
 
 
 def isolated(environment: Mapping[str, str], endpoint: str) -> dict[str, str]:
-    """`environment` without the user's AWS settings, so that handlers' own clients reach only the emulator."""
+    """Return `environment` with dummy AWS settings, so that the handlers' own clients reach only the emulator."""
     unproxied = (environment.get("no_proxy") or environment.get("NO_PROXY") or "127.0.0.1").split(",")
     return {name: value for name, value in environment.items() if not name.startswith("AWS_")} | {
         "AWS_ACCESS_KEY_ID": DUMMY_KEY,
@@ -27,7 +27,7 @@ def isolated(environment: Mapping[str, str], endpoint: str) -> dict[str, str]:
 
 
 def dummy_session() -> Session:
-    """A session that reads none of the user's profiles, credentials or proxies."""
+    """Return a session that reads none of the user's profiles, credentials or proxies."""
     unset = dict.fromkeys(("profile", "config_file", "credentials_file"), (None, None, None, None))
     session = Session(session_vars=unset)
     session.set_credentials(DUMMY_KEY, DUMMY_KEY)

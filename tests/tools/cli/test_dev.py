@@ -55,7 +55,7 @@ class Running:
             self.process = subprocess.Popen(command, env=os.environ | theirs, stdout=log, stderr=log)
 
     def prints(self, words):
-        """Waits for them, after the last that it waited for."""
+        """Wait until the log has the words, further on than the words of the last call."""
         deadline = time.monotonic() + PATIENCE
         while (found := self.log.read_text().find(words, self.read)) < 0:
             assert time.monotonic() < deadline, self.log.read_text()
@@ -70,7 +70,7 @@ class Running:
 
 @pytest.fixture
 def start(root):
-    """Kills the one before."""
+    """Give a function that starts `inbox dev`, after killing the one that it started before."""
     started = []
 
     def kill():

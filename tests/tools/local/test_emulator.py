@@ -1,4 +1,4 @@
-"""The run queue of local mode."""
+"""The run queue of local mode. test_table.py has the tests of its table."""
 
 import pytest
 from botocore.exceptions import ClientError

@@ -1,4 +1,4 @@
-"""dev."""
+"""The `inbox dev` command, which runs the inbox on this machine and prints what happens."""
 
 import os
 import signal
@@ -17,7 +17,7 @@ from webhook_inbox.tools.cli import options, output
 from webhook_inbox.tools.local.dev_server import DevServer
 from webhook_inbox.tools.project import Project
 
-# Not one that web frameworks take, since the user's own application may be running too.
+# Web frameworks do not use this port by default, so the user's own application can run beside the inbox.
 _PORT = 8642
 _HANDLERS = "/src/processor/"
 _EVERY_TICK = ("spool measured", "watchdog ran", "silence", "health measured")
@@ -64,9 +64,11 @@ def dev(port: int, fresh: bool, public_url: str | None, environment: str, as_jso
     project = Project.find()
     options.offline_config(project, environment)
 
+    show = output.emit if as_json else _print
+
     def write(line: Line) -> None:
         if line["message"] not in _EVERY_TICK and line.get("source") != CANARY:
-            (output.emit if as_json else _print)({name: line[name] for name in line if name != "_aws"})
+            show({name: line[name] for name in line if name != "_aws"})
 
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
@@ -104,15 +106,24 @@ def _origin(source: str, keys: list[Key]) -> str:
 
 def _print(line: Line) -> None:
     message = line["message"]
-    details = [
-        *(str(line[name]) for name in ("source", "id", "type", "task") if line.get(name)),
-        *([f"[{line['handler']}]"] if line.get("handler") else []),
-        *([f"(attempt {line['attempt']})"] if line.get("attempt", 1) > 1 else []),
-        *([f"- {reason_named(line['reason']).explanation}"] if "reason" in line else []),
-        *([f"- {line['error']}"] if "error" in line else []),
-        *[f"at {frame.rpartition(_HANDLERS)[2]}" for frame in line.get("frames", ()) if _HANDLERS in frame][-1:],
-        *([f"- {line['status']}"] if "status" in line else []),
-    ]
+    details = _details(line)
     output.say((time.strftime("%H:%M:%S"), "dim"), (message, _STYLES.get(message.partition(":")[0], "")), *details)
     if explanation := line.get("mistake") or line.get("text"):
         output.block(explanation)
+
+
+def _details(line: Line) -> list[str]:
+    details = [str(line[name]) for name in ("source", "id", "type", "task") if line.get(name)]
+    if line.get("handler"):
+        details.append(f"[{line['handler']}]")
+    if line.get("attempt", 1) > 1:
+        details.append(f"(attempt {line['attempt']})")
+    if "reason" in line:
+        details.append(f"- {reason_named(line['reason']).explanation}")
+    if "error" in line:
+        details.append(f"- {line['error']}")
+    if own_frames := [frame for frame in line.get("frames", ()) if _HANDLERS in frame]:
+        details.append(f"at {own_frames[-1].rpartition(_HANDLERS)[2]}")
+    if "status" in line:
+        details.append(f"- {line['status']}")
+    return details

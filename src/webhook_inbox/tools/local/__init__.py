@@ -1,1 +1,1 @@
-"""Local mode: the real functions and the real adapters, on moto."""
+"""Local mode: the real functions and the real adapters, on an emulator of AWS."""

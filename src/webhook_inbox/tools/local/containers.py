@@ -1,6 +1,6 @@
-"""What `inbox dev` serves to the functions of `sam local invoke`, whose end is runtime/sam_local.py.
+"""Serves the functions that `sam local invoke` runs in containers. The functions' side is runtime/sam_local.py.
 
-moto checks no signature, so every request must have this run's token in its path.
+The emulator checks no signature, so every request must have this run's token in its path.
 """
 
 import fcntl
@@ -31,13 +31,13 @@ from webhook_inbox.tools.local.engine import Engine
 from webhook_inbox.tools.local.resources import TemplateVariables
 from webhook_inbox.tools.local.scratch import Scratch, scratch_stack
 
-# SAM makes up values for these, which only a deployed stack has.
+# Only a deployed stack has these variables, but SAM makes up values for them.
 _ONLY_IN_AWS = ("INBOX_RECEIVER", "INBOX_HTTP_API", "INBOX_RESTORED")
-# The default networks of Docker Engine and of Podman. `host-gateway` stands for this machine's address on them.
+# These are the default networks of Docker Engine and Podman. A container's `host-gateway` is our address on them.
 _BRIDGES = ("docker0", "podman0", "cni-podman0")
 # Podman makes its bridge when a container starts, and removes it when the last one ends.
 _LOOK_EVERY = 0.2
-# Linux's request for an interface's address, and where that lies in the reply.
+# This ioctl asks Linux for an interface's address, which lies at these bytes of the reply.
 _SIOCGIFADDR, _ADDRESS = 0x8915, slice(20, 24)
 
 
@@ -51,7 +51,7 @@ class Containers:
 
     @property
     def has_watchdog(self) -> bool:
-        """Whether a container's watchdog is running. It would step aside if it met that of `inbox dev`."""
+        """Whether a container's watchdog is running. It would skip its run if that of `inbox dev` ran meanwhile."""
         return time.monotonic() < self._watchdog_until
 
     def application(self, environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
@@ -83,7 +83,7 @@ class Containers:
                     reply = scratch.report()
                     scratch.delete()
                 case "begin", "watchdog":
-                    with self._ticking:  # The limit is for a container that is killed.
+                    with self._ticking:  # The time limit covers a container that is killed before it says "end".
                         self._watchdog_until = time.monotonic() + self._engine.timeout("Watchdog")
                 case "end", "watchdog":
                     self._watchdog_until = 0
@@ -98,28 +98,34 @@ class Containers:
             declared = [*template.values, *template.unknown]
         variables = {name: os.environ[name] for name in declared if name in os.environ}
         variables |= isolated({"no_proxy": urlsplit(endpoint).hostname or ""}, endpoint) | stack.variables()
-        if function == "receiver":  # A watchdog with the example key would readmit what `inbox dev` has refused.
+        # Only the receiver gets the example key. With it, a watchdog would readmit what `inbox dev` has refused.
+        if function == "receiver":
             variables["INBOX_KEYS"] = local_keys.copy_with_example(self._engine.operator)
         return {"set": variables, "unset": [*declared, *_ONLY_IN_AWS]}
 
 
 @contextmanager
 def serving_on_bridges(application: Application, port: int, write: Callable[[Line], None]) -> Iterator[None]:
-    """Listen on each bridge for as long as it exists. Elsewhere than on Linux, containers run in a virtual machine."""
+    """Listen on each container bridge for as long as it exists, and on no other network.
+
+    Only Linux needs this. Elsewhere containers run in a virtual machine, which forwards their calls to 127.0.0.1.
+    """
     stopping = threading.Event()
-    following = threading.Thread(target=_follow, args=(application, port, write, stopping), daemon=True)
-    following.start()
+    follower = threading.Thread(target=_follow_bridges, args=(application, port, write, stopping), daemon=True)
+    follower.start()
     try:
         yield
     finally:
         stopping.set()
-        following.join()
+        follower.join()
 
 
-def _follow(application: Application, port: int, write: Callable[[Line], None], stopping: threading.Event) -> None:
+def _follow_bridges(
+    application: Application, port: int, write: Callable[[Line], None], stopping: threading.Event
+) -> None:
     servers: dict[tuple[int, str, str], BaseWSGIServer | None] = {}
     while True:
-        present = set() if stopping.is_set() or sys.platform != "linux" else _present()
+        present = set() if stopping.is_set() else _bridges()
         for bridge in servers.keys() - present:
             if server := servers.pop(bridge):
                 server.shutdown()
@@ -136,19 +142,21 @@ def _follow(application: Application, port: int, write: Callable[[Line], None], 
         stopping.wait(_LOOK_EVERY)
 
 
-def _present() -> set[tuple[int, str, str]]:
-    """The index, name and address of each bridge. One that is made again has a new index."""
+def _bridges() -> set[tuple[int, str, str]]:
+    """Return the index, name and address of each bridge. A bridge that was made again has a new index."""
+    if sys.platform != "linux":
+        return set()
     found = set()
     for index, name in socket.if_nameindex():
         if name in _BRIDGES:
-            with suppress(OSError), socket.socket() as probe:  # It has no address yet, or has just gone.
+            with suppress(OSError), socket.socket() as probe:  # The bridge may have no address yet, or be gone.
                 reply = fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("256s", name.encode()))
                 found.add((index, name, socket.inet_ntoa(reply[_ADDRESS])))
     return found
 
 
 def _listener(name: str, address: str, port: int) -> socket.socket:
-    """It is bound to the device too, since Linux takes a packet for any of its addresses from any network."""
+    """Listen on one device. An address is not enough, since Linux accepts packets for it from any network."""
     with socket.socket() as listener:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, name.encode())

@@ -33,17 +33,18 @@ from webhook_inbox.tools.project import Project, inspection
 
 _POLL_EVERY = 0.05
 _TICK_EVERY = 1.0
-# Included code may be thousands of files. They are also looked at before each batch, so none runs on old code.
+# Looking is slow if the handlers include thousands of files. It is also done before each batch, so that no batch runs
+# on old code.
 _LOOK_FOR_SAVES_EVERY = 0.5
 _SETTINGS = ("inbox.toml", "template.yaml", "samconfig.toml", ".env")
 _AFTER_A_CRASH = "That counts as a failed attempt. The event runs again in a few seconds, if it has attempts left."
-# The wait doubles with each attempt up to this, so that a handler that always crashes leaves time to fix it.
+# After a crash, a job's wait doubles with each attempt up to this many seconds. That leaves time to fix the handler.
 _LONGEST_WAIT = 60
 _UNLOGGED = ("failed", "discarded", "superseded", "scheduled")
 
 
 class DevServer:
-    """Entering it starts serving; `run` then processes until interrupted."""
+    """Entering the `with` block starts the servers. `run` then processes events until it is interrupted."""
 
     def __init__(
         self,
@@ -57,9 +58,11 @@ class DevServer:
     ) -> None:
         self._root, self._port, self._write, self._environment = root, port, write, environment
         self._fresh, self.public_url = fresh, public_url
-        self._shell, self._outcomes = dict(os.environ), Outcomes()
+        self._shell = dict(os.environ)
+        self._outcomes = Outcomes()
         self._worker: Worker | None = None
-        self._started, self._stopping, self._ticking = threading.Event(), threading.Event(), threading.Lock()
+        self._started, self._stopping = threading.Event(), threading.Event()
+        self._ticking = threading.Lock()
         self._accepted: list[Line] = []
 
     def __enter__(self) -> "DevServer":
@@ -71,9 +74,9 @@ class DevServer:
             server = serve(self._gateway, self._port)
             stack.callback(server.shutdown)
             self.url = f"http://127.0.0.1:{server.port}"
-            self._worker = Worker(self._root, self._write)  # It imports while the engine starts.
+            self._worker = Worker(self._root, self._write)  # The worker does its imports while the engine starts.
             stack.callback(self._stop_worker)
-            gc.disable()  # What was saved is many small objects, none of them garbage.
+            gc.disable()  # Loading the saved events makes many small objects, and none of them is garbage.
             try:
                 self._start_engine(config, stack)
                 gc.freeze()
@@ -91,7 +94,7 @@ class DevServer:
         self._cleanup.close()
 
     def run(self) -> None:
-        """While the handlers do not load, events wait on the stream."""
+        """Process events and reload on each save. While the handlers fail to load, events wait on the stream."""
         while True:
             batch = self.engine.next_batch() if self._worker else None
             if batch or time.monotonic() - self._looked_at > _LOOK_FOR_SAVES_EVERY:
@@ -104,7 +107,10 @@ class DevServer:
                 self._write(line)
 
     def _read_project(self) -> Config:
-        """moto makes sessions of its own, which would read the user's AWS settings. The worker inherits these."""
+        """Read the project's settings, and set this process's environment from them. The worker inherits it.
+
+        The user's AWS settings are removed, since moto makes sessions of its own that would read them.
+        """
         project, endpoint = Project(self._root), emulator.shared().endpoint
         config = project.config(self._environment)
         self.variables = TemplateVariables(project, self._environment, endpoint)
@@ -115,7 +121,7 @@ class DevServer:
 
     def _start_engine(self, config: Config, stack: ExitStack) -> None:
         disk = stack.enter_context(closing(Disk(self._root, fresh=self._fresh)))
-        stack.callback(emulator.shared().reset)  # So that nothing is written once the disk is closed.
+        stack.callback(emulator.shared().reset)  # This stops the saving before the disk is closed.
         template = self.variables.template
         self.engine = Engine(
             config, template, write=self._note, environment=self._environment, base_url=self.url, disk=disk
@@ -124,7 +130,7 @@ class DevServer:
         _end_leases(self.engine)
 
     def _serve_containers(self, stack: ExitStack) -> str:
-        """Returns the address that they call. Docker Desktop forwards it to 127.0.0.1, and Linux has bridges."""
+        """Start serving the containers of `sam local invoke`, and return the URL that they call."""
         self._containers = containers.Containers(self.engine, lambda: self.variables, self._ticking)
         server = serve(self._containers.application)
         stack.callback(server.shutdown)
@@ -172,7 +178,7 @@ class DevServer:
         self._write(line)
 
     def _put_metrics(self) -> None:
-        """CloudWatch makes metrics of log lines, and moto does not. The console's chart needs this one."""
+        """Publish the `Accepted` metric for the console's chart. CloudWatch makes it from log lines; moto does not."""
         lines, self._accepted = self._accepted, []
         for source in {line["Source"] for line in lines}:
             dimensions = [
@@ -185,7 +191,7 @@ class DevServer:
 
     def _last_saves(self) -> dict[Path, int]:
         files, saves = [self._root / name for name in _SETTINGS], {}
-        with suppress(ConfigError):  # Reloading reports it.
+        with suppress(ConfigError):  # The reload reports the mistake.
             files += Project(self._root).source_files()
         for file in files:
             with suppress(OSError):  # There is no .env, or an editor is between removing a file and writing it.
@@ -226,6 +232,7 @@ class DevServer:
 
 
 def answer_as_gateway(engine: Engine, request: Request, base_url: str) -> Response:
+    """Stand in for API Gateway. The port of `inbox dev` serves only this, so a tunnel exposes nothing else."""
     sources = (*engine.config.sources.values(), engine.config.canary)
     segment, _, subpath = request.path.strip("/").partition("/")
     source = next((each for each in sources if segment in each.paths), None)
@@ -239,7 +246,7 @@ def answer_as_gateway(engine: Engine, request: Request, base_url: str) -> Respon
 
 
 def _body(request: Request, limit: int) -> bytes:
-    """One byte past the limit is enough for the receiver to refuse it, so blanks stand for one declared larger."""
+    """Read the body. If it is declared too large, return only enough zeros for the receiver to refuse it."""
     if (request.content_length or 0) > limit:
         return bytes(limit + 1)
     request.max_content_length = limit + 1  # A chunked body declares no length.
@@ -247,7 +254,10 @@ def _body(request: Request, limit: int) -> bytes:
 
 
 def _end_leases(engine: Engine) -> None:
-    """No function may be running. It goes by attributes, so it serves every kind of item."""
+    """End the leases on all jobs and locks. Call this only while no function is running.
+
+    Here we know that the processor has died. In AWS nobody knows, so its leases last for minutes.
+    """
     now = engine.clock()
     with engine.emulator.lock:
         for key, item in list(engine.table.items.items()):
@@ -257,11 +267,12 @@ def _end_leases(engine: Engine) -> None:
 
 
 def _due_soon(item: Attributes, now: float) -> Attributes:
+    """Return the attributes that make a job due after a short wait. An item that is never due gets none."""
     if "due_sk" not in item:
         return {}
     due_at = now + min(2 ** int(_number(item, "spent")), _LONGEST_WAIT)
-    queue, _, time = item["due_sk"]["S"].rpartition("#")
-    return {"due_at": {"N": repr(due_at)}, "due_sk": {"S": f"{queue}#{int(due_at * 1000):0{len(time)}d}"}}
+    queue, _, digits = item["due_sk"]["S"].rpartition("#")
+    return {"due_at": {"N": repr(due_at)}, "due_sk": {"S": f"{queue}#{int(due_at * 1000):0{len(digits)}d}"}}
 
 
 def _number(item: Attributes, name: str) -> float:
@@ -269,27 +280,32 @@ def _number(item: Attributes, name: str) -> float:
 
 
 class Outcomes:
+    """Makes log lines for the outcomes that no function logs, such as a last attempt that crashed, or a discard."""
+
     def __init__(self) -> None:
         self._lines: deque[Line] = deque()
-        self._started_at, self._told = time.time(), dict[Key, tuple[str, float]]()
+        self._started_at = time.time()
+        self._reported: dict[Key, tuple[str, float]] = {}
         self._ids: dict[str, str] = {}
-        """By the key of each event that has job items, since those do not hold its id."""
+        """The id of each event that has job items, by the event's key. A job's own item does not hold the id."""
 
     def note(self, changes: list[Change]) -> None:
         items = {key: attributes.plain(item) for key, _, item in changes if item}
         self._ids |= {item["pk"]: item.get("id", "") for item in items.values() if item.get("jobs")}
-        for name, item in items.items():
+        for key, item in items.items():
             if item.get("status") in _UNLOGGED and not item.get("jobs"):
-                self._tell(name, item)
-
-    def _tell(self, name: Key, job: dict[str, Any]) -> None:
-        status, at = job["status"], job.get("finished_at") or job.get("ready_at") or 0
-        if at > self._started_at and self._told.get(name) != (status, at):
-            self._told[name] = status, at
-            event_id = job.get("id") or self._ids.get(job["pk"])
-            fields = {"source": job["source"], "id": event_id, "handler": job.get("name"), "reason": job.get("reason")}
-            self._lines.append({"message": f"event {status}", **{key: fields[key] for key in fields if fields[key]}})
+                self._report(key, item)
 
     def take(self) -> Iterator[Line]:
         while self._lines:
             yield self._lines.popleft()
+
+    def _report(self, key: Key, job: dict[str, Any]) -> None:
+        status = job["status"]
+        at = job.get("finished_at") or job.get("ready_at") or 0
+        if at <= self._started_at or self._reported.get(key) == (status, at):
+            return
+        self._reported[key] = status, at
+        event_id = job.get("id") or self._ids.get(job["pk"])
+        fields = {"source": job["source"], "id": event_id, "handler": job.get("name"), "reason": job.get("reason")}
+        self._lines.append({"message": f"event {status}", **{name: text for name, text in fields.items() if text}})

@@ -1,6 +1,6 @@
 """How other commands, and `sam local invoke`, find a running `inbox dev`.
 
-It holds a lock for as long as it lives, so a file that a killed one left behind misleads nobody.
+`inbox dev` writes its addresses to a file, and holds a lock while it runs. Without the lock, the file is ignored.
 """
 
 import fcntl
@@ -29,7 +29,10 @@ _EMULATOR = "INBOX_EMULATOR"
 
 
 def prepare(root: Path) -> None:
-    """SAM does not start without the file of variables. With an empty one, a function says to start `inbox dev`."""
+    """Create the .inbox folder and an empty file of variables, without which `sam local invoke` does not start.
+
+    While the file is empty, a function that is invoked tells the user to start `inbox dev`.
+    """
     folder = (root / _VARIABLES).parent
     folder.mkdir(exist_ok=True)
     folder.chmod(0o700)
@@ -40,7 +43,7 @@ def prepare(root: Path) -> None:
 
 @contextmanager
 def exclusive(root: Path) -> Iterator[None]:
-    """Be the project's one `inbox dev`, and withdraw what was advertised on the way out."""
+    """Hold the lock that allows a project only one `inbox dev`. On leaving, empty the file of variables."""
     try:
         prepare(root)
         lock = (root / _LOCK).open("a")
@@ -58,9 +61,13 @@ def exclusive(root: Path) -> Iterator[None]:
 
 
 def advertise(root: Path, stack: Stack, endpoint: str, public_url: str | None = None, for_containers: str = "") -> None:
-    """In SAM's `--env-vars` format. Commands call the emulator at `endpoint`, and containers at `for_containers`."""
+    """Write the file of variables, in SAM's `--env-vars` format.
+
+    Commands call the emulator at `endpoint`, and containers call it at `for_containers`.
+    """
     variables = stack.variables() | {_EMULATOR: endpoint, "AWS_ENDPOINT_URL": for_containers}
-    variables |= {_PUBLIC_URL: public_url} if public_url else {}
+    if public_url:
+        variables[_PUBLIC_URL] = public_url
     _write(root, dict.fromkeys(_FUNCTIONS, variables))
 
 
@@ -71,7 +78,7 @@ def _write(root: Path, variables: dict[str, dict[str, str]]) -> None:
 
 
 def find(root: Path) -> tuple[Stack, str]:
-    """The local stack and its emulator's endpoint, which is on 127.0.0.1 whatever the file says."""
+    """Return the local stack and its emulator's endpoint, which is on 127.0.0.1 whatever the file says."""
     try:
         variables = _advertised(root)
         with (root / _LOCK).open() as lock:
@@ -84,7 +91,7 @@ def find(root: Path) -> tuple[Stack, str]:
 
 
 def public_url(root: Path) -> str | None:
-    """The tunnel's address, if `inbox dev` was given one."""
+    """Return the tunnel's address, if `inbox dev` was given one."""
     try:
         return _advertised(root).get(_PUBLIC_URL)
     except (FileNotFoundError, KeyError):

@@ -50,17 +50,17 @@ _TABLE_OPERATIONS = (
 _QUEUE_OPERATIONS = ("SendMessageBatch", "GetQueueAttributes")
 # moto has an empty twin of each of the inbox's tables, so that it can list and describe them beside the user's.
 _LEFT_TO_MOTO = ("CreateTable", "DescribeTable", "DeleteTable")
-# SQS's limits.
+# SQS allows a delay of this many seconds, and this many messages in a batch.
 _LONGEST_DELAY, _LARGEST_BATCH = 900, 10
 
 
 class Emulator:
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        """It is held during each request, which makes conditional writes atomic. Hold it to use a table directly."""
+        """This is held during each request, which makes conditional writes atomic. Hold it to use a table directly."""
         self.tables: dict[str, EmulatedTable] = {}
         self.queues: dict[str, EmulatedQueue] = {}
-        """By URL."""
+        """The keys are queue URLs."""
         self.listeners: list[Callable[[Request], None]] = []
         """Each listener is called with every request that moto has carried out, before the reply leaves."""
         self._moto = _Moto()

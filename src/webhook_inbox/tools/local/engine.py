@@ -30,7 +30,7 @@ StreamEvent = dict[str, list[dict[str, Any]]]
 
 
 class Engine:
-    """Starting one empties the emulator, so a process has one at a time."""
+    """Creating an engine empties the emulator, so a process can use only one at a time."""
 
     def __init__(
         self,
@@ -44,9 +44,10 @@ class Engine:
         base_url: str = "http://127.0.0.1",
         disk: Disk | None = None,
     ) -> None:
-        self.clock, self._sleep, self._write, self._template = clock, sleep, write, template
+        self.clock, self._sleep = clock, sleep
+        self._write, self._template = write, template
         self.on_error: Callable[[Line, BaseException], None] = lambda line, error: None
-        """Is given each error that a function logs, with the message that the log leaves out."""
+        """This is called with each exception that a function logs. The log line itself leaves out its message."""
         self.emulator = emulator.shared()
         self.emulator.reset()
         roles = {"receiver": clients.RECEIVER, "processor": None, "watchdog": clients.WATCHDOG, "operator": None}
@@ -78,7 +79,7 @@ class Engine:
         return services
 
     def timeout(self, function: str) -> float:
-        """What the template gives a function, such as "Processor"."""
+        """Return the timeout that the template gives a function, such as "Processor"."""
         return float(properties(self._template, function)["Timeout"])
 
     def invocation(self, function: str) -> Invocation:
@@ -91,26 +92,26 @@ class Engine:
         local_keys.set_keys(self.operator, keys)
 
     def post(self, delivery: Delivery) -> Reply:
-        """Through the gateway to the receiver."""
+        """Pass a request to the receiver as API Gateway would, and return the reply."""
         response = self.receiver(event_for(delivery))
         return Reply(response["statusCode"], response["body"], response["headers"])
 
     def next_batch(self) -> StreamEvent | None:
-        """What the stream's mapping or, failing that, the run queue's would give the processor now."""
+        """Take the processor's next input: a batch from the stream, or else one visible message from the run queue."""
         batch = [self._stream.popleft() for _ in range(min(self._batch_size, len(self._stream)))]
         if not batch and (key := self.queue.receive()):
             batch = [{"eventSource": "aws:sqs", "body": key}]
         return {"Records": batch} if batch else None
 
     def put_back(self, batch: StreamEvent) -> None:
-        """A mapping offers a batch again when its invocation fails."""
+        """Offer a batch again, as Lambda does when its invocation fails."""
         if "body" in (first := batch["Records"][0]):
             self.operator.queue.send([sqs.Message(first["body"], "again", 0)])
         else:
             self._stream.extendleft(reversed(batch["Records"]))
 
     def tick(self) -> dict[str, object]:
-        """One run of the watchdog."""
+        """Run the watchdog once."""
         return self.watchdog({}, self.invocation("Watchdog"))
 
     def expire(self) -> None:
@@ -129,7 +130,7 @@ class Engine:
         return attributes.decode_job(item).starts_at if item and attributes.is_readable(item) else 0
 
     def _certificate(self, url: str) -> bytes:
-        """Local mode fetches nothing: a generated key stands in for the sender's certificate."""
+        """Return a stand-in for a sender's certificate, made from a generated key. Local mode fetches nothing."""
         return local_certificates([key for keys in self.operator.signing_keys().values() for key in keys])(url)
 
 
@@ -140,7 +141,7 @@ def stream_filter(mapping: dict[str, Any]) -> Callable[[Attributes], bool]:
 
 
 def _matches(pattern: Any, value: Any) -> bool:
-    """As much of Lambda's filter language as the template uses: nested fields, and lists of exact values."""
+    """Apply a Lambda event filter. Only nested fields and lists of exact values work, as the template needs no more."""
     if isinstance(pattern, list):
         return value in pattern
     return isinstance(value, dict) and all(_matches(pattern[name], value.get(name)) for name in pattern)

@@ -1,4 +1,4 @@
-"""The environment of `inbox dev` and its handlers: the shell's, over .env, over template.yaml's, and none of AWS."""
+"""The environment variables of `inbox dev` and its handlers, and the signing keys that they can hold."""
 
 import os
 from collections.abc import Mapping
@@ -14,7 +14,10 @@ from webhook_inbox.tools.isolation import isolated
 
 
 def apply(root: Path, shell: Mapping[str, str], template: Mapping[str, str], endpoint: str) -> None:
-    """Other threads are running, so the environment is never emptied on the way."""
+    """Set this process's environment. The shell overrides .env, which overrides the template. AWS gets dummy settings.
+
+    Other threads are running, so the environment is changed in place and never emptied.
+    """
     wanted = isolated({**template, **dotenv(root / ".env"), **shell}, endpoint)
     for name in os.environ.keys() - wanted.keys():
         del os.environ[name]
@@ -22,7 +25,7 @@ def apply(root: Path, shell: Mapping[str, str], template: Mapping[str, str], end
 
 
 def dotenv(file: Path) -> dict[str, str]:
-    """`${NAME}` is not expanded: a key may hold those characters, and it could copy the shell's AWS keys."""
+    """Read a .env file. `${NAME}` is not expanded: a key may contain it, and it could copy the shell's AWS keys."""
     try:
         values = dotenv_values(file, encoding="utf-8-sig", interpolate=False)
     except UnicodeDecodeError:
@@ -31,7 +34,10 @@ def dotenv(file: Path) -> dict[str, str]:
 
 
 def key_from_environment(source: Source) -> Key | None:
-    """`INBOX_SECRET_<SOURCE>`, with `INBOX_SECRET_<SOURCE>_<PART>` for each named part. It is not checked."""
+    """Return the key in `INBOX_SECRET_<SOURCE>`, unchecked, with each named part from `INBOX_SECRET_<SOURCE>_<PART>`.
+
+    These variables stand in for Secrets Manager in local mode and in `inbox verify`.
+    """
     variable = key_variable(source.name)
     if variable not in os.environ:
         return None

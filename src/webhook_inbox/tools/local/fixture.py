@@ -40,14 +40,14 @@ from webhook_inbox.units import DAY, MINUTE, Duration, seconds
 from webhook_inbox.watchdog import waking
 from webhook_inbox.watchdog.run import WatchdogRun
 
-Part = Literal["body", "signature", "age"]
+SpoiledPart = Literal["body", "signature", "age"]
 
-# Past every sender's window: the longest are those that must span days of retries.
+# A request this old is outside every sender's time window, even one that must span days of retries.
 _AGE = 365 * DAY
 
 
 class MovableClock:
-    """Runs like the real one, and jumps when told to."""
+    """A clock that runs like the real one, and jumps forward instead of sleeping."""
 
     def __init__(self) -> None:
         self.offset = 0.0
@@ -108,10 +108,12 @@ class StoredEvent:
 
 
 def _unix_time(moment: datetime | float | str | None) -> float | None:
-    """A time with no offset is in UTC, as it is for the commands."""
+    """Convert to Unix seconds. A time with no offset is taken as UTC, as the commands take it."""
     if isinstance(moment, str):
         moment = datetime.fromisoformat(moment)
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if isinstance(moment, datetime) else moment
+    if isinstance(moment, datetime):
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return moment
 
 
 class Inbox:
@@ -125,7 +127,7 @@ class Inbox:
         self.secrets: dict[str, str] = {}
         """What `secret(name)` gives the handlers."""
         self.on_generic_sample: Callable[[str], None] = lambda note: None
-        """Is given a note for the test's report. A warning would fail a test under `-W error`."""
+        """This is called with a note for the test's report. A warning instead would fail the test under `-W error`."""
         self.engine = Engine(
             project.config(), variables.template, write=self.log.append, clock=self.clock, sleep=self.clock.sleep
         )
@@ -158,9 +160,9 @@ class Inbox:
         id: str | None = None,
         headers: Mapping[str, str] | None = None,
         occurred_at: datetime | float | str | None = None,
-        spoil: Part | None = None,
+        spoil: SpoiledPart | None = None,
     ) -> Delivery:
-        """The request that the sender would make now. `body` is bytes, a value for JSON, or None for a sample."""
+        """Return the request that the sender would make now. `body` is bytes, a JSON value, or None for a sample."""
         config = self.engine.config.source(source)
         if note := self._generic_note(source, type, body):
             self.on_generic_sample(f"{note} Pass a real one as `body`.")
@@ -232,11 +234,11 @@ class Inbox:
         self.engine.expire()
 
     def event(self, source: str, id: str) -> StoredEvent:
-        """The event as an operator would see it now."""
+        """Return the event as an operator would see it now."""
         return StoredEvent.of(events.find_with_jobs(self.engine.operator, source, id))
 
     def events(self, source: str) -> list[StoredEvent]:
-        """A source's events, oldest first."""
+        """Return a source's events, oldest first."""
         latest_first = events.select_with_jobs(self.engine.operator, events.Selection(source=source))
         return list(map(StoredEvent.of, latest_first))[::-1]
 
@@ -270,7 +272,10 @@ class Inbox:
         return samples.generic_note(self.engine.config.source(source).sender.name, type)
 
     def _schedule_own_listings(self) -> None:
-        """`inbox dev` does not, since .env may hold a real key. Here a listing has only the test's `secrets`."""
+        """Schedule catch-up for the sources that have no `api_url`.
+
+        `inbox dev` does not do this, since .env may hold a real key. Here a listing has only the test's `secrets`.
+        """
         for name, source in self.engine.config.sources.items():
             if source.catch_up and not source.catch_up.api_url:
                 schedule.schedule(self.engine.operator, name, source.catch_up.every)
@@ -282,18 +287,21 @@ class Inbox:
         return min((head.due_at for queue, head in heads if scheduler.may_wake(queue, paused)), default=math.inf)
 
 
-def _spoiled(part: Part, sign: Callable[..., Delivery], sender: Sender, key: Key, now: float) -> Delivery:
-    """Raises ValueError if the receiver would accept it all the same, so that no test passes for a wrong reason."""
+def _spoiled(part: SpoiledPart, sign: Callable[..., Delivery], sender: Sender, key: Key, now: float) -> Delivery:
+    """Make a request that the receiver must refuse, because the given part is wrong.
+
+    Raises ValueError if the receiver would accept it all the same, so that no test passes for a wrong reason.
+    """
     match part:
         case "body":
             delivery = sign(key, now=now)
             delivery = structs.replace(delivery, body=delivery.body + b" ")
         case "signature":
-            delivery = sign(_another(sender, key), now=now)
+            delivery = sign(_other_key(sender, key), now=now)
         case "age":
             delivery = sign(key, now=now - _AGE)
         case _:
-            raise ValueError(f"spoil is one of: {', '.join(get_args(Part))}.")
+            raise ValueError(f"spoil is one of: {', '.join(get_args(SpoiledPart))}.")
     try:
         senders.receive(sender, delivery, [key], now, local_certificates([key]))
     except Refused:
@@ -301,8 +309,8 @@ def _spoiled(part: Part, sign: Callable[..., Delivery], sender: Sender, key: Key
     raise ValueError(f"{sender.name} does not sign the whole of a request's {part}, so this one would be accepted.")
 
 
-def _another(sender: Sender, key: Key) -> Key:
-    """It names the right certificate and parts, so that only the signature is wrong."""
+def _other_key(sender: Sender, key: Key) -> Key:
+    """Generate another key that names the same certificate and parts, so that only its signatures are wrong."""
     other = generate_key(sender)
     return structs.replace(
         other, parts=other.parts | {name: part for name, part in key.parts.items() if name != PRIVATE_PART}

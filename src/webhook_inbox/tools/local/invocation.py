@@ -1,4 +1,4 @@
-"""Lambda's context, on any clock."""
+"""What Lambda passes to a function: its context, and for the receiver the event from API Gateway."""
 
 import base64
 import time
@@ -11,6 +11,8 @@ from webhook_inbox.units import Clock
 
 
 class Invocation:
+    """Lambda's context object, on any clock."""
+
     def __init__(self, seconds: float, clock: Clock = time.time) -> None:
         self._ends_at, self._clock = clock() + seconds, clock
 
@@ -19,11 +21,15 @@ class Invocation:
 
 
 def event_for(delivery: Delivery, gateway: Literal["rest", "http"] = "rest") -> GatewayEvent:
+    """Return the event that API Gateway would make of the request."""
     url = urlsplit(delivery.url)
     source = url.path.rstrip("/").removesuffix(delivery.path).rstrip("/").rpartition("/")[2]
+    parameters = {"source": source}
+    if delivery.path:
+        parameters["rest"] = delivery.path
     shared = {
         "headers": {**delivery.headers, "x-forwarded-proto": url.scheme},
-        "pathParameters": {"source": source} | ({"rest": delivery.path} if delivery.path else {}),
+        "pathParameters": parameters,
         "body": base64.b64encode(delivery.body).decode(),
         "isBase64Encoded": True,
     }

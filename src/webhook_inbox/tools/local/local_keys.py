@@ -32,19 +32,20 @@ def set_keys(services: Services, keys: Mapping[str, list[Key]]) -> None:
 
 
 def update_keys(services: Services) -> None:
-    """A source gets a new key when it is new, or when its sender or its variable has changed."""
+    """Give a source a new key if the source is new, or if its sender or its environment variable has changed."""
     stored, new = services.signing_keys(), {}
     with _origins(services) as origins:
         senders, variables = origins.setdefault("senders", {}), origins.setdefault("variables", {})
         for name, source in services.config.sources.items():
             sender = repr((source.sender.name, source.sender.algorithm, source.sender.key_form))
             given = key_from_environment(source)
-            variable = given and digest(given.secret, *given.parts.values())
+            variable = digest(given.secret, *given.parts.values()) if given else None
             if name not in stored or senders.get(name) != sender:
                 new[name] = [_checked(source, given)]
             elif variables.get(name) != variable:
-                added = [key for key in stored[name] if key.added_at]  # With `inbox secret set`.
-                new[name] = [_checked(source, given), *added] if given or not added else added
+                new[name] = [key for key in stored[name] if key.added_at]  # Keys from `inbox secret set` stay.
+                if given or not new[name]:
+                    new[name].insert(0, _checked(source, given))
             senders[name], variables[name] = sender, variable
         set_keys(services, new)
 
@@ -60,7 +61,10 @@ def copy_with_example(services: Services) -> str:
 
 
 def update_handler_secrets(services: Services) -> None:
-    """A variable overrides what was set with a command, and takes its secret with it when it goes."""
+    """Copy the handler secrets from the environment.
+
+    A variable overrides a secret that was set with a command. When the variable is unset, its secret is deleted.
+    """
     prefix = handler_secrets.variable("")
     given = {
         handler_secrets.canonical(name.removeprefix(prefix)): value
@@ -80,6 +84,7 @@ def update_handler_secrets(services: Services) -> None:
 
 @contextmanager
 def _origins(services: Services) -> Iterator[dict[str, Any]]:
+    """Yield the record of what each key and handler secret was made from, and store it again afterwards."""
     secret = Secret(services.clients, ORIGINS)
     origins = json.loads(secret.read() or "{}")
     yield origins

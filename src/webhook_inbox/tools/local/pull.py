@@ -14,7 +14,7 @@ MARK = "pulled#"
 
 
 class _Mark(Item, frozen=True, kw_only=True, tag="pulled"):
-    """Its key is MARK and the digest in the event's key. It is written before anything of the event is."""
+    """Tells the disk not to save an event, so it is written first. Its key is MARK and the digest in the event's."""
 
 
 def copy(record: EventRecord, body: bytes, destination: Services) -> EventRecord:

@@ -1,4 +1,4 @@
-"""Creates in the emulator what `sam deploy` would create in AWS, with the tables as template.yaml has them."""
+"""Stands in for what `sam deploy` makes of template.yaml: the resources, and the handlers' environment variables."""
 
 import re
 import secrets
@@ -14,17 +14,17 @@ from webhook_inbox.tools.local.environment import dotenv
 from webhook_inbox.tools.project import Project
 from webhook_inbox.tools.project.inspection import Variables
 
-ACCOUNT = "123456789012"  # moto's
+ACCOUNT = "123456789012"  # This is moto's default account.
 # The names of all the inbox's own tables start with this, as they start with STACK.events in AWS.
 TABLE = "local.events"
-# A secret that only local mode has. It says what each key and handler secret was made from.
+# Only local mode has this secret, which says what each key and handler secret was made from.
 ORIGINS = "local-origins"
-# So is this. It has the keys of the receiver under `sam local invoke`.
+# Only local mode has this secret, which holds the keys of the receiver under `sam local invoke`.
 CONTAINER_KEYS = "local-container-keys"
 _TABLE_SHAPE = ("AttributeDefinitions", "KeySchema", "GlobalSecondaryIndexes", "LocalSecondaryIndexes")
 _INDEX_SHAPE = ("IndexName", "KeySchema", "Projection")
 _SIMPLE_KEY = {"Name": "id", "Type": "String"}
-# What `!Ref` gives for each type of the user's own resources that gets a stand-in.
+# The user's resources of these types get a stand-in. Each value is the form of what `!Ref` gives for that type.
 _REFS = {
     "AWS::DynamoDB::Table": "{name}",
     "AWS::Serverless::SimpleTable": "{name}",
@@ -69,14 +69,15 @@ def provision(clients: Clients, template: dict[str, Any], environment: str, base
 
 
 def stand_in_name(logical_id: str, resource: dict[str, Any]) -> str:
-    """Never the deployed name, so that nothing local can be taken for the real thing."""
+    """Return the local name of one of the user's resources. It differs from the deployed one, to prevent a mix-up."""
     declared = resource.get("Properties", {})
     is_fifo = str(declared.get("FifoQueue", declared.get("FifoTopic"))).lower() == "true"
-    return f"local-own-{logical_id.lower()}{'.fifo' * is_fifo}"
+    name = f"local-own-{logical_id.lower()}"
+    return f"{name}.fifo" if is_fifo else name
 
 
 def create_stand_ins(clients: Clients, template: dict[str, Any], logical_ids: Iterable[str]) -> None:
-    """An empty table, bucket, queue or topic for each of the user's own that does not have one yet."""
+    """Create an empty table, bucket, queue or topic for each of the user's resources that has no stand-in yet."""
     for logical_id in logical_ids:
         resource = template["Resources"][logical_id]
         name, declared = stand_in_name(logical_id, resource), resource.get("Properties", {})
@@ -93,8 +94,8 @@ def create_stand_ins(clients: Clients, template: dict[str, Any], logical_ids: It
 
 
 def shape(table: dict[str, Any]) -> dict[str, Any]:
-    """Keys and indexes, without capacity or encryption."""
-    if "KeySchema" not in table:  # SAM's SimpleTable
+    """Return CreateTable's parameters for a table in the template: keys and indexes, but no capacity or encryption."""
+    if "KeySchema" not in table:  # SAM's SimpleTable declares only a primary key.
         key = table.get("PrimaryKey", _SIMPLE_KEY)
         table = {
             "KeySchema": [{"AttributeName": key["Name"], "KeyType": "HASH"}],
@@ -107,10 +108,15 @@ def shape(table: dict[str, Any]) -> dict[str, Any]:
 
 
 class _OnlyInAws(Exception):
-    """Such a variable stays unset, which is plainer than a made-up value."""
+    """Only AWS can work out the value. The variable then stays unset, which is plainer than a made-up value."""
 
 
 class TemplateVariables:
+    """The environment variables that template.yaml gives the handlers, as far as they can be known without AWS.
+
+    Where .env has the same variable, its value is used.
+    """
+
     def __init__(self, project: Project, environment: str, endpoint: str) -> None:
         self.template, self._endpoint = project.template(), endpoint
         self.values: dict[str, str] = {}
@@ -203,27 +209,36 @@ class TemplateVariables:
 
 
 def _parameters(template: dict[str, Any], project: Project, environment: str) -> dict[str, Any]:
-    """One that is kept in Parameter Store has only its name here, so it is left out."""
+    """Return the template's parameters, except those kept in Parameter Store, whose values are unknown here."""
     overrides, values = _overrides(project, environment), dict[str, Any]()
     for name, declared in template.get("Parameters", {}).items():
         value, kind = overrides.get(name, declared.get("Default")), declared["Type"]
-        if value is not None and not kind.startswith("AWS::SSM::Parameter::Value"):
-            values[name] = [part.strip() for part in _text(value).split(",")] if "List" in kind else _text(value)
+        if value is None or kind.startswith("AWS::SSM::Parameter::Value"):
+            continue
+        if "List" in kind:
+            values[name] = [part.strip() for part in _text(value).split(",")]
+        else:
+            values[name] = _text(value)
     return values
 
 
 def _overrides(project: Project, environment: str) -> dict[str, str]:
-    """SAM takes one string or a list, of Name=value or of ParameterKey=Name,ParameterValue=value."""
+    """Return the `parameter_overrides` of samconfig.toml.
+
+    SAM takes one string or a list of them. Each override is Name=value, or ParameterKey=Name,ParameterValue=value.
+    """
     if environment not in project.sam_environments():
         return {}
     given = project.sam(environment).get("parameter_overrides", [])
     text = given if isinstance(given, str) else " ".join(given)
     pairs = re.findall(r"""(?:ParameterKey=)?(\w+)(?:,ParameterValue)?=("(?:\\.|[^"])*"|'[^']*'|(?:\\ |\S)*)""", text)
-    return {name: shlex.split(value)[0] if _is_quoted(value) else value.replace("\\ ", " ") for name, value in pairs}
+    return {name: _unquoted(value) for name, value in pairs}
 
 
-def _is_quoted(value: str) -> bool:
-    return len(value) > 1 and value[0] == value[-1] and value[0] in "\"'"
+def _unquoted(value: str) -> str:
+    if len(value) > 1 and value[0] == value[-1] and value[0] in "\"'":
+        return shlex.split(value)[0]
+    return value.replace("\\ ", " ")
 
 
 def _text(value: Any) -> str:
@@ -231,6 +246,7 @@ def _text(value: Any) -> str:
 
 
 def offline_variables(project: Project, environment: str) -> Variables:
+    """Return the variables with which `inbox check` and the build import the handlers, where no emulator runs."""
     declared = TemplateVariables(project, environment, _NOWHERE)
     stack = local_stack(environment, _NOWHERE)
     return {**stack.variables(), **dict.fromkeys(declared.unknown), **declared.values}

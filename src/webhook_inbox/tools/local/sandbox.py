@@ -1,4 +1,4 @@
-"""Turns a pytest process's AWS calls to the emulator, for a while."""
+"""Sends the AWS calls of a pytest process to the emulator while one of the inbox's tests is imported or run."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -32,7 +32,7 @@ def enter(patch: pytest.MonkeyPatch) -> None:
 
 @cache
 def _session() -> boto3.Session:
-    """A session remembers the first keys that it finds, so the inbox's tests have one of their own."""
+    """Return a session that only the inbox's tests use, since a session remembers the first keys that it finds."""
     return boto3.Session()
 
 
@@ -45,15 +45,16 @@ def set_defaults(patch: pytest.MonkeyPatch, variables: Mapping[str, str]) -> Non
 def of(project: Project) -> Iterator[None]:
     with pytest.MonkeyPatch.context() as patch:
         enter(patch)
-        with suppress(ConfigError):  # The fixture reports it, against a test.
+        with suppress(ConfigError):  # The fixture reports the mistake later, as a test's error.
             set_defaults(patch, TemplateVariables(project, DEFAULT_ENVIRONMENT, emulator.shared().endpoint).values)
         yield
 
 
 def _divert_earlier_clients(patch: pytest.MonkeyPatch) -> None:
-    """A module that the handlers share with other tests may have been imported first, with the user's own keys.
+    """Divert to the emulator the calls of clients that were made earlier, and so may hold the user's own keys.
 
-    Only the sending is swapped, so the client keeps its own hooks and exceptions.
+    That happens when another test is the first to import a module that the handlers use. Only the sending is swapped,
+    so each client keeps its own hooks and exceptions.
     """
     send = BaseClient._make_request  # type: ignore[attr-defined]
     stand_ins = emulator.EmulatorClients(emulator.shared())
@@ -71,7 +72,7 @@ def _divert_earlier_clients(patch: pytest.MonkeyPatch) -> None:
 
 
 def _may_hold_real_keys(client: Any) -> bool:
-    """Keys that were chosen for a server on this machine are the test's own business."""
+    """Return whether the client could sign as the user. A test's own keys for a local server do not count."""
     credentials = client._request_signer._credentials
     if type(credentials) is not Credentials:  # Reading a role's keys would fetch them.
         return credentials is not None

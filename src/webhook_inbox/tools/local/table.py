@@ -19,7 +19,7 @@ Json = dict[str, Any]
 Key = tuple[str, str]
 """An item's partition key and sort key."""
 
-# DynamoDB's limits, in bytes and in items.
+# These are DynamoDB's limits, in bytes and in items.
 _LARGEST_ITEM, _LARGEST_PAGE, _LARGEST_TRANSACTION = 400 * 1024, 1024 * 1024, 4 * 1024 * 1024
 _LONGEST_KEYS = {"HASH": 2048, "RANGE": 1024}
 _MOST_ITEMS = 100
@@ -87,7 +87,7 @@ class Index:
 
 
 class EmulatedTable:
-    """It takes no lock, so only one thread at a time may call it."""
+    """One table with its indexes. It takes no lock, so only one thread at a time may call it."""
 
     def __init__(self, declaration: Json) -> None:
         """`declaration` is the table's properties in template.yaml, or a CreateTable request."""
@@ -114,7 +114,7 @@ class EmulatedTable:
             raise NotEmulated(f"ReturnValues is {ReturnValues}.")
         key = key_of(Key)
         self._require(key, UpdateExpression, **condition)
-        names, values = condition.get("ExpressionAttributeNames", {}), condition["ExpressionAttributeValues"]
+        names, values = condition.get("ExpressionAttributeNames", {}), condition.get("ExpressionAttributeValues", {})
         item = expressions.updated(UpdateExpression, names, values, self.items.get(key, Key))
         self._check_item(item)
         self.write({key: item})
@@ -211,10 +211,10 @@ class EmulatedTable:
         """Raise DynamoDB's refusal unless the condition holds."""
         if self._holds(key, update, **condition):
             return
-        error = refusal("ConditionalCheckFailedException", "The conditional request failed")
+        details = {}
         if ReturnValuesOnConditionCheckFailure == "ALL_OLD" and key in self.items:
-            error = refusal("ConditionalCheckFailedException", "The conditional request failed", Item=self.items[key])
-        raise error
+            details["Item"] = self.items[key]
+        raise refusal("ConditionalCheckFailedException", "The conditional request failed", **details)
 
     def _holds(
         self,

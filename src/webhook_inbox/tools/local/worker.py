@@ -17,19 +17,22 @@ _BROKEN = (EOFError, OSError)
 
 
 class Worker:
-    """The parent's end. The child has the parent's environment, which must be isolated already."""
+    """Starts and calls the child process. The child inherits the environment, which must be isolated already."""
 
     def __init__(self, root: Path, write: Callable[[Line], None]) -> None:
         self._write = write
         self._pipe, theirs = Pipe()
         with theirs:
             command = [sys.executable, "-u", "-P", "-m", __name__, str(theirs.fileno())]
-            # Bytecode goes by whole seconds, so it could hide a quick second save.
+            # Python dates cached bytecode in whole seconds, so it could miss a second save within one second.
             environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
             self._process = subprocess.Popen(command, cwd=root, env=environment, pass_fds=[theirs.fileno()])
 
     def call(self, request: Any, seconds: float) -> None:
-        """Raises ConfigError if the handlers do not load, and ChildProcessError if the process ends or hangs."""
+        """Send a request to the child, and pass on its log lines until it has finished.
+
+        Raises ConfigError if the handlers do not load, and ChildProcessError if the child ends or hangs.
+        """
         try:
             self._pipe.send(request)
             while self._pipe.poll(seconds):
@@ -51,14 +54,14 @@ class Worker:
 
 
 def _serve(pipe: Connection) -> None:
-    """The child's end. It is sent the configuration and then batches, and answers each with None."""
+    """Run the child process. It receives the configuration and then batches, and sends None when each is done."""
     import logging
     import threading
 
     from webhook_inbox.aws.clients import Clients
     from webhook_inbox.processor.handler import Processor
     from webhook_inbox.processor.invoke import timeouts, user_code
-    from webhook_inbox.processor.secrets import provide_secrets
+    from webhook_inbox.processor.invoke.user_code import provide_secrets
     from webhook_inbox.runtime.services import Services
     from webhook_inbox.tools.local.invocation import Invocation
     from webhook_inbox.tools.project import Project, own_code
