@@ -11,7 +11,7 @@ The table and moto both differ from AWS in these ways, on which the inbox does n
 
 - A number is returned as it was written, where AWS trims its zeros.
 - A transaction that is repeated with the same ClientRequestToken is judged again.
-- A scan has a fixed order.
+- A scan has a fixed order, and a page of 1 MB ends at a slightly different item.
 """
 
 import pytest
@@ -227,6 +227,7 @@ UNKNOWN = {
     "a clause": update("SET rev = :a REMOVE id", a={"S": "a"}),
     "arithmetic": update("SET v = v + :a", a={"N": "1"}),
     "a set": ("put_item", {"Item": KEY | {"tags": {"SS": ["a"]}}}),
+    "text that is not Unicode": ("put_item", {"Item": KEY | {"id": {"S": "\ud83d"}}}),
     "a parameter": ("put_item", {"Item": KEY, "ReturnValues": "ALL_OLD"}),
     "a filter": ("scan", {"ConsistentRead": True, "FilterExpression": "attribute_not_exists(v)"}),
     "a read that may be stale": ("get_item", {"Key": KEY}),
@@ -249,7 +250,7 @@ def test_a_transaction_cannot_join_the_inboxs_table_to_another(client):
 
 def test_a_page_ends_at_its_limit_or_at_one_megabyte_without_looking_ahead(client):
     for number in range(4):
-        client.put_item(TableName=TABLE, Item=key("a", str(number)) | {"body": {"B": bytes(399 * 1024)}})
+        client.put_item(TableName=TABLE, Item=key("a", str(number)) | {"body": {"B": bytes(300 * 1024)}})
     query = {"KeyConditionExpression": "pk = :pk", "ExpressionAttributeValues": {":pk": {"S": "a"}}, "Limit": 2}
 
     def counts(operation, **parameters):

@@ -16,6 +16,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
+import msgspec
 from botocore import xform_name
 from botocore.awsrequest import AWSResponse
 from botocore.config import Config
@@ -148,10 +149,11 @@ class Emulator:
             try:
                 if operation not in operations or len(names) > 1:
                     raise NotEmulated("The operation is unknown, or it also names another table.")
-                return 200, json.dumps(getattr(served[names.pop()], xform_name(operation))(**request)).encode()
+                method = getattr(served[names.pop()], xform_name(operation))
+                return 200, msgspec.json.encode(method(**request))
             except ClientError as error:
                 return 400, _error_body(error)
-            except (NotEmulated, TypeError) as error:  # A parameter that the method lacks gives a TypeError.
+            except (NotEmulated, TypeError, UnicodeError) as error:  # An unknown parameter gives a TypeError.
                 message = f"Local mode serves only the requests that the inbox itself makes. {operation}: {error}"
                 return 400, _error_body(refusal("NotEmulated", message))
 

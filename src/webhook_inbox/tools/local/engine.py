@@ -56,7 +56,7 @@ class Engine:
         mapping = properties(template, "ProcessorMapping")
         self._passes_filter, self._batch_size = stream_filter(mapping), mapping["BatchSize"]
         self._stream: deque[dict[str, Any]] = deque()
-        self.table = self.mirror = self.emulator.tables[self.stack.table]
+        self.table = self.emulator.tables[self.stack.table]
         self.table.listeners.append(self._add_to_stream)
         self.queue = self.emulator.queues[self.stack.queue] = emulator.EmulatedQueue(clock, self._starts_at)
         if disk:

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+import msgspec
+
 from webhook_inbox.aws.dynamodb.attributes import Attributes
 from webhook_inbox.tools.local import expressions
 from webhook_inbox.tools.local.expressions import NotEmulated, Value, invalid, refusal, sortable
@@ -295,10 +297,11 @@ def _distinct_keys(items: list[Attributes]) -> list[Key]:
 
 def _page(items: Iterable[Attributes], key_names: Sequence[str], limit: int | None = None) -> Json:
     """Take items up to the limit or to 1 MB. Like DynamoDB it does not look ahead, so the last page may be empty."""
-    page, size, more = [], 0, {}
+    page, more = [], {}
+    size = 0
     for item in items:
         page.append(item)
-        size += _size(item)
+        size += len(msgspec.json.encode(item))  # This overstates the size a little, but is far quicker than `_size`.
         if len(page) == limit or size >= _LARGEST_PAGE:
             more["LastEvaluatedKey"] = _only(key_names, item)
             break
