@@ -29,6 +29,7 @@ from webhook_inbox.tools.project import Project
 SHAPE = shape(properties(Project(ROOT).template(), "Table"))
 MOTOS_TABLE = "in-moto"
 KEY = key("a")
+SCAN = "scan", {"ConsistentRead": True}
 
 
 def typed(tag, *values):
@@ -179,12 +180,50 @@ def answer(client, table, operation, parameters):
         return error_code(error), reasons, error.response.get("Item")
 
 
-@settings(max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+def assert_same_answers(client, steps):
+    for step in steps:
+        assert answer(client, TABLE, *step) == answer(client, MOTOS_TABLE, *step), step
+
+
+@settings(max_examples=25, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(st.lists(items, min_size=2, max_size=4), st.lists(writes | reads, min_size=6, max_size=12))
 def test_any_sequence_of_requests_gets_motos_answers(stored, requests):
-    client = new_tables()
-    for step in [*(("put_item", {"Item": item}) for item in stored), *requests, ("scan", {"ConsistentRead": True})]:
-        assert answer(client, TABLE, *step) == answer(client, MOTOS_TABLE, *step), step
+    assert_same_answers(new_tables(), [*(("put_item", {"Item": item}) for item in stored), *requests, SCAN])
+
+
+@pytest.mark.parametrize("condition", ["v = :n", "v < :n", "v <= :n", "v > :n", "size(offered) < :n", "NOT v < :n"])
+def test_a_comparison_gets_motos_answers_on_each_side_of_its_bound(client, condition):
+    item = KEY | {"v": {"N": "2"}, "offered": {"L": [{"S": "a"}, {"S": "b"}]}}
+    put = {"Item": item, "ConditionExpression": condition}
+    steps = [("put_item", put | {"ExpressionAttributeValues": {":n": {"N": n}}}) for n in ("1", "2.0", "10")]
+    assert_same_answers(client, [("put_item", {"Item": item}), *steps])
+
+
+def test_repeated_updates_of_one_item_get_motos_answers(client):
+    def offer(text):
+        operation, parameters = update(
+            "SET id = if_not_exists(id, :a), offered = list_append(if_not_exists(offered, :none), :new) ADD v :n",
+            a={"S": text},
+            none={"L": []},
+            new={"L": [{"S": text}]},
+            n={"N": "3"},
+        )
+        return operation, parameters | {"ConditionExpression": "NOT contains(offered, :a)", "ReturnValues": "ALL_NEW"}
+
+    assert_same_answers(client, [*map(offer, "abac"), SCAN])
+
+
+@pytest.mark.parametrize("is_forward", [True, False])
+def test_the_pages_of_an_index_get_motos_answers(client, is_forward):
+    places = [{"timeline_pk": {"S": "0"}, "timeline_sk": {"N": n}} for n in ("1", "2", "2", "2.5", "3", "10", "11")]
+    stored = [("put_item", {"Item": key(str(9 - number)) | place}) for number, place in enumerate(places)]
+    query = {
+        "IndexName": "timeline",
+        "KeyConditionExpression": "timeline_pk = :pk AND timeline_sk BETWEEN :low AND :high",
+        "ExpressionAttributeValues": {":pk": {"S": "0"}, ":low": {"N": "2"}, ":high": {"N": "10"}},
+        "ScanIndexForward": is_forward,
+    }
+    assert_same_answers(client, [*stored, *(("query", query | {"Limit": limit}) for limit in (1, 2, 5))])
 
 
 def put_if(condition, **given):
