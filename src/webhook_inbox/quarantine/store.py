@@ -56,8 +56,9 @@ class Recheck(Format2Item, frozen=True, kw_only=True, tag="recheck"):
     undecided: bool = False
     """A certificate could not be fetched, so the next pass starts from the beginning."""
     recovered: int = 0
+    """How many requests with a new event this pass has readmitted so far. A pass may take several runs."""
     known: int = 0
-    """With `recovered`, the deliveries that the owner has yet to be told of. These held no new event."""
+    """How many requests with no new event this pass has readmitted so far."""
     warned_at: float = 0
     """When the owner was last told of requests that were soon to be deleted."""
     alerted_at: float = 0
