@@ -7,16 +7,15 @@ import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from webhook_inbox.payload.content_types import charset_of, decode, encode_like, is_utf8
 from webhook_inbox.payload.errors import Unreadable
 from webhook_inbox.payload.json_text import holds_json, load_json, resembles_json
-from webhook_inbox.payload.paths import MAX_LAYERS, Selection, names_anything
+from webhook_inbox.payload.paths import HERE, MAX_LAYERS, as_path, descend, is_index, names_anything
 
 _Matcher = Callable[[str, int], Any]
-_Change = Callable[[str, Selection], str]
 
 # The patterns below read only valid JSON, so they always match. Possessive repeats keep their memory flat.
 _LETTERS = r'[^"\\]*+(?:\\.[^"\\]*+)*+'
@@ -34,6 +33,55 @@ _FLAT_ITEMS = rf'(?:[^"\[\]{{}}]++|(?!{_OPENS_INNER})"{_LETTERS}"|{{}}|\[\])*+'
 _SCALARS = re.compile(_SCALAR)
 _NO_SPACES = str.maketrans("", "", " \t\r\n")
 _DECODER = json.JSONDecoder()
+# A selection remembers this many names with escapes or brackets. A body could hold 200,000 different ones.
+_MOST_REMEMBERED = 1000
+
+
+class _Selection:
+    """What is left of some paths at one place in a JSON document.
+
+    A selection remembers the results of `descend`, so that a list of 100,000 objects costs one call for each name.
+    """
+
+    def __init__(self, paths: set[str], *, reads_brackets: bool = True) -> None:
+        self.paths = paths
+        self.arrived = HERE in paths
+        self._reads_brackets = reads_brackets
+        self._unusual_members: dict[str, _Selection | None] = {}
+
+    def unusual_member(self, written: str) -> "_Selection | None":
+        """Return the selection inside a member whose name is written with escapes or brackets."""
+        if written in self._unusual_members:
+            return self._unusual_members[written]
+        name = _DECODER.raw_decode(f'"{written}"')[0] if "\\" in written else written
+        if name not in self.members and self._reads_brackets:
+            name = as_path(name)
+        inside = self.members.get(name, self.other_members)
+        if len(self._unusual_members) < _MOST_REMEMBERED:
+            self._unusual_members[written] = inside
+        return inside
+
+    @cached_property
+    def members(self) -> dict[str, "_Selection | None"]:
+        """The selection inside each member that a path spells out, by its name, which may itself hold dots."""
+        names = {".".join(path.split(".")[: dots + 1]) for path in self.paths for dots in range(path.count(".") + 1)}
+        return {name: self._inside(name, in_list=False) for name in names}
+
+    @cached_property
+    def other_members(self) -> "_Selection | None":
+        return self._inside("*", in_list=False)
+
+    @cached_property
+    def items(self) -> dict[int, "_Selection | None"]:
+        return {int(name): self._inside(str(int(name)), in_list=True) for name in self.members if is_index(name)}
+
+    @cached_property
+    def other_items(self) -> "_Selection | None":
+        return self._inside("*", in_list=True)
+
+    def _inside(self, name: str, *, in_list: bool) -> "_Selection | None":
+        left = descend(self.paths, name, in_list=in_list)
+        return _Selection(left, reads_brackets=self._reads_brackets) if left else None
 
 
 def text_of(body: bytes, content_type: str = "") -> str:
@@ -84,7 +132,7 @@ def _matcher(pattern: str) -> _Matcher:
 def keep_text(text: str, paths: set[str], layer: int = 1) -> str:
     """Return the JSON with only the values at `paths`. A dropped item leaves a null, so that indexes do not shift."""
     load_json(text)
-    value, selection = text.strip(), Selection(paths)
+    value, selection = text.strip(), _Selection(paths)
     if selection.arrived:
         return text
     kept = _kept(value, 0, selection, layer)[0] if value[0] in "[{" else "null"
@@ -94,7 +142,7 @@ def keep_text(text: str, paths: set[str], layer: int = 1) -> str:
 def mask_text(text: str, paths: set[str], layer: int = 1) -> str:
     """Return the JSON with null in place of each value at `paths`."""
 
-    def blanked(written: str, selection: Selection) -> str:
+    def blanked(written: str, selection: _Selection) -> str:
         if selection.arrived:
             return "null"
         inner = json.loads(written)
@@ -105,7 +153,7 @@ def mask_text(text: str, paths: set[str], layer: int = 1) -> str:
         masked = mask_text(inner, selection.paths, layer + 1)
         return written if masked == inner else _quoted_like(written, masked)
 
-    return _edit(text, Selection(paths), blanked)
+    return _edit(text, _Selection(paths), blanked)
 
 
 def replace_values(text: str, paths: set[str], change: Callable[[str], str]) -> str:
@@ -114,10 +162,10 @@ def replace_values(text: str, paths: set[str], change: Callable[[str], str]) -> 
     Names with brackets are left alone. Decoding such a field would change the id that `find_direct` reads from it.
     """
 
-    def changed(written: str, selection: Selection) -> str:
+    def changed(written: str, selection: _Selection) -> str:
         return change(written) if selection.arrived else written
 
-    return _edit(text, Selection(paths, reads_brackets=False), changed)
+    return _edit(text, _Selection(paths, reads_brackets=False), changed)
 
 
 def _quoted_like(original: str, text: str) -> str:
@@ -125,19 +173,12 @@ def _quoted_like(original: str, text: str) -> str:
     return json.dumps(text, ensure_ascii=original.isascii()).encode(errors="backslashreplace").decode()
 
 
-def _unescaped_name(member: re.Match[str]) -> str:
-    name: str = member[2]
-    if "\\" in name:
-        name = _DECODER.raw_decode(member.string, member.start(2) - 1)[0]
-    return name
-
-
-def _edit(text: str, selection: Selection, change: _Change) -> str:
+def _edit(text: str, selection: _Selection, change: Callable[[str, _Selection], str]) -> str:
     load_json(text)
     pieces: list[str] = []
     done = 0
 
-    def found(start: int, end: int, selection: Selection) -> None:
+    def found(start: int, end: int, selection: _Selection) -> None:
         nonlocal done
         pieces.extend((text[done:start], change(text[start:end], selection)))
         done = end
@@ -148,7 +189,7 @@ def _edit(text: str, selection: Selection, change: _Change) -> str:
     return "".join(pieces) + text[done:]
 
 
-def _find(text: str, start: int, selection: Selection | None, found: Callable[[int, int, Selection], None]) -> int:
+def _find(text: str, start: int, selection: _Selection | None, found: Callable[[int, int, _Selection], None]) -> int:
     """Report the span of each selected value in the object or list at `start`, and return where that ends.
 
     A string that a path leads into is reported too, if it may hold JSON.
@@ -163,7 +204,7 @@ def _find(text: str, start: int, selection: Selection | None, found: Callable[[i
         members, others = selection.members, selection.other_members
         while last_group := (match := _MEMBER(text, position)).lastindex:
             name, position = match[1], match.end()
-            inside = selection.member(_unescaped_name(match)) if name is None else members.get(name, others)
+            inside = selection.unusual_member(match[2]) if name is None else members.get(name, others)
             if last_group != 3:
                 position = _find(text, position, inside, found)
             elif inside and (inside.arrived or _matcher(_OPENS_INNER)(text, match.start(3))):
@@ -183,7 +224,7 @@ def _find(text: str, start: int, selection: Selection | None, found: Callable[[i
     return int(match.end())
 
 
-def _kept(text: str, start: int, selection: Selection | None, layer: int) -> tuple[str, int]:
+def _kept(text: str, start: int, selection: _Selection | None, layer: int) -> tuple[str, int]:
     """Return what is kept of the object or list at `start`, and where that ends."""
     if selection is None or selection.arrived:
         end = _DECODER.raw_decode(text, start)[1]
@@ -193,14 +234,14 @@ def _kept(text: str, start: int, selection: Selection | None, layer: int) -> tup
     return _kept_items(text, start + 1, selection, layer)
 
 
-def _kept_members(text: str, position: int, selection: Selection, layer: int) -> tuple[str, int]:
+def _kept_members(text: str, position: int, selection: _Selection, layer: int) -> tuple[str, int]:
     members, others = selection.members, selection.other_members
     kept = []
     while (match := _MEMBER(text, position)).lastindex:
         name, value, position = match[1], match[3], match.end()
         if name is None:
             name = match[2]
-            inside = selection.member(_unescaped_name(match))
+            inside = selection.unusual_member(name)
         else:
             inside = members.get(name, others)
         if value is None:
@@ -215,7 +256,7 @@ def _kept_members(text: str, position: int, selection: Selection, layer: int) ->
     return f"{{{','.join(kept)}}}", match.end()
 
 
-def _kept_items(text: str, position: int, selection: Selection, layer: int) -> tuple[str, int]:
+def _kept_items(text: str, position: int, selection: _Selection, layer: int) -> tuple[str, int]:
     items, others = selection.items, selection.other_items
     if not items and others and others.arrived:
         return _kept(text, position - 1, others, layer)
@@ -237,7 +278,7 @@ def _kept_items(text: str, position: int, selection: Selection, layer: int) -> t
     return f"[{','.join(kept)}]", match.end()
 
 
-def _kept_inside(written: str, selection: Selection, layer: int) -> str:
+def _kept_inside(written: str, selection: _Selection, layer: int) -> str:
     """Return what is kept of the JSON inside a string, or "null" if the paths name nothing in this scalar."""
     if layer == MAX_LAYERS or not _matcher(_OPENS_INNER)(written, 0):
         return "null"

@@ -12,7 +12,6 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, Literal
 
 from webhook_inbox.payload.errors import Unreadable
@@ -208,43 +207,3 @@ def covers(paths: Iterable[str], path: str) -> bool:
             left |= {rest[2:] for rest in left if rest.startswith("*.")}
         left = descend(left, step, in_list=step == "*" or is_index(step))
     return bool(left)
-
-
-class Selection:
-    """What is left of some paths at one place in a JSON document.
-
-    A selection remembers the results of `descend`, so that a list of 100,000 objects costs one call for each name.
-    """
-
-    def __init__(self, paths: set[str], *, reads_brackets: bool = True) -> None:
-        self.paths = paths
-        self.arrived = HERE in paths
-        self._reads_brackets = reads_brackets
-
-    def member(self, name: str) -> "Selection | None":
-        """Return the selection inside a member. For a name without brackets, a look in `members` is enough."""
-        if name not in self.members and self._reads_brackets:
-            name = as_path(name)
-        return self.members.get(name, self.other_members)
-
-    @cached_property
-    def members(self) -> dict[str, "Selection | None"]:
-        """The selection inside each member that a path spells out, by its name, which may itself hold dots."""
-        names = {".".join(path.split(".")[: dots + 1]) for path in self.paths for dots in range(path.count(".") + 1)}
-        return {name: self._inside(name, in_list=False) for name in names}
-
-    @cached_property
-    def other_members(self) -> "Selection | None":
-        return self._inside("*", in_list=False)
-
-    @cached_property
-    def items(self) -> dict[int, "Selection | None"]:
-        return {int(name): self._inside(str(int(name)), in_list=True) for name in self.members if is_index(name)}
-
-    @cached_property
-    def other_items(self) -> "Selection | None":
-        return self._inside("*", in_list=True)
-
-    def _inside(self, name: str, *, in_list: bool) -> "Selection | None":
-        left = descend(self.paths, name, in_list=in_list)
-        return Selection(left, reads_brackets=self._reads_brackets) if left else None
