@@ -991,7 +991,7 @@ Resources:
       AlarmDescription: >-
         A source has had no event for longer than its silence limit. Run `inbox status` to see which source it is, and
         then check in the sender's dashboard that the webhook is enabled.
-        For more help, read docs/how-to/alarms/silent-source.md in Webhook Inbox's repository.
+        For more help, run `inbox explain silent-source`.
       Namespace: WebhookInbox
       MetricName: SilentSources
       Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
@@ -1011,7 +1011,7 @@ Resources:
       AlarmDescription: >-
         Requests that look like real deliveries are being refused, even if others get through. Run `inbox status` to see
         the source and the fix, and `inbox quarantine list` to see the requests that are kept.
-        For more help, read docs/how-to/alarms/deliveries-lost.md in Webhook Inbox's repository.
+        For more help, run `inbox explain deliveries-lost`.
       Namespace: WebhookInbox
       MetricName: LosingSources
       Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
@@ -1031,7 +1031,7 @@ Resources:
       AlarmDescription: !Sub >-
         The watchdog has not finished a run without errors for five minutes, so some retries wait and other problems may
         go unreported. Run `inbox status`, and read the log group ${WatchdogLog}.
-        For more help, read docs/how-to/alarms/watchdog-stopped.md in Webhook Inbox's repository.
+        For more help, run `inbox explain watchdog-stopped`.
       Namespace: WebhookInbox
       MetricName: Heartbeat
       Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
@@ -1052,7 +1052,7 @@ Resources:
       AlarmDescription: >-
         Some events have failed, and will not be retried. Run `inbox list --status failed` to find them and `inbox show`
         to read their errors. Once you have fixed the cause, run `inbox replay --status failed`.
-        For more help, read docs/how-to/alarms/failed-events.md in Webhook Inbox's repository.
+        For more help, run `inbox explain failed-events`.
       Namespace: WebhookInbox
       MetricName: FailedEvents
       Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
@@ -1072,7 +1072,7 @@ Resources:
       AlarmDescription: !Sub >-
         An event has waited over 15 minutes for the processor. It is stored and safe. Run `inbox doctor`, and read the
         log group ${ProcessorLog}.
-        For more help, read docs/how-to/alarms/backlog.md in Webhook Inbox's repository.
+        For more help, run `inbox explain backlog`.
       Namespace: WebhookInbox
       MetricName: BacklogSeconds
       Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
@@ -1092,7 +1092,7 @@ Resources:
       AlarmDescription: !Sub >-
         Events have waited in S3 for over five minutes to be written to the table. They are safe, and will run once the
         table takes them. Run `inbox status`, and read the log group ${WatchdogLog}.
-        For more help, read docs/how-to/alarms/spool.md in Webhook Inbox's repository.
+        For more help, run `inbox explain spool`.
       Namespace: WebhookInbox
       MetricName: SpoolSeconds
       Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
@@ -1112,7 +1112,7 @@ Resources:
       AlarmDescription: !Sub >-
         DynamoDB keeps refusing writes. Meanwhile, events are saved in S3 and acknowledged, so none is lost. Check AWS
         Health and the table's throttling metrics, and read the log group ${ReceiverLog}.
-        For more help, read docs/how-to/alarms/table-refusing.md in Webhook Inbox's repository.
+        For more help, run `inbox explain table-refusing`.
       Namespace: WebhookInbox
       MetricName: Spooled
       Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
@@ -1134,7 +1134,7 @@ Resources:
       AlarmDescription: !Sub >-
         Senders are getting 5xx replies. Run `inbox doctor`, and read the log group ${ReceiverLog}. Afterwards, resend
         the failed deliveries from the dashboard of any sender that does not retry.
-        For more help, read docs/how-to/alarms/gateway-errors.md in Webhook Inbox's repository.
+        For more help, run `inbox explain gateway-errors`.
       Metrics:
         - Id: unexpected # A source that is being set up answers 503, which the watchdog reports by name.
           Expression: FILL(errors, 0) - FILL(unset, 0)
@@ -1171,7 +1171,7 @@ Resources:
         shows why: 429 means traffic above RateLimit, 413 a body over 4.5 MB, 415 an unknown Content-Encoding, and 403 a
         WAF's rule. Fix the cause, and resend the failed deliveries from the dashboard of any sender that does not
         retry.
-        For more help, read docs/how-to/alarms/gateway-refusing.md in Webhook Inbox's repository.
+        For more help, run `inbox explain gateway-refusing`.
       Metrics:
         - Id: percent
           Expression: IF(lost >= 3, 100 * lost / requests, 0)
@@ -1220,7 +1220,7 @@ Resources:
       AlarmDescription: !Sub >-
         The receiver crashed or timed out, so a delivery may not have been stored. Read the log group ${ReceiverLog},
         and resend the failed deliveries from the dashboard of any sender that does not retry.
-        For more help, read docs/how-to/alarms/receiver-crashed.md in Webhook Inbox's repository.
+        For more help, run `inbox explain receiver-crashed`.
       Namespace: AWS/Lambda
       MetricName: Errors
       Dimensions: [{Name: FunctionName, Value: !Ref Receiver}]
@@ -1240,7 +1240,7 @@ Resources:
       AlarmDescription: !Sub >-
         The receiver could not verify or store a delivery, and answered 503. Run `inbox doctor`, and find the delivery's
         source in the log group ${ReceiverLog}. If that sender does not retry, resend the delivery from its dashboard.
-        For more help, read docs/how-to/alarms/not-stored.md in Webhook Inbox's repository.
+        For more help, run `inbox explain not-stored`.
       Namespace: WebhookInbox
       MetricName: Unavailable
       Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
@@ -1261,7 +1261,7 @@ Resources:
         Lambda refused to run the receiver, because the account was at its limit of concurrent executions. Run `inbox
         doctor` to see the limit, and raise it in Service Quotas. Then resend the failed deliveries from the dashboard
         of any sender that does not retry.
-        For more help, read docs/how-to/alarms/receiver-throttled.md in Webhook Inbox's repository.
+        For more help, run `inbox explain receiver-throttled`.
       Namespace: AWS/Lambda
       MetricName: Throttles
       Dimensions: [{Name: FunctionName, Value: !Ref Receiver}]

@@ -65,6 +65,6 @@ def test_the_index_has_every_page_in_its_part():
     parts = [part.partition("\n") for part in (DOCS / "README.md").read_text("utf-8").split("\n## ")[1:]]
     listed = {(FOLDERS[title], DOCS / link.path) for title, _, text in parts for link in links(text)}
 
-    pages = set(DOCS.rglob("*.md")) - {DOCS / "README.md", *DOCS.glob("how-to/alarms/*")}  # Those have their own index.
+    pages = set(DOCS.rglob("*.md")) - {DOCS / "README.md"}
 
     assert [page for page in pages if (page.parent.name, page) not in listed] == []

@@ -12,6 +12,7 @@ import webhook_inbox
 from tests.conftest import ROOT
 from tests.senders.test_docs_page import table
 from webhook_inbox import forward
+from webhook_inbox.alerts import catalogue
 from webhook_inbox.model.job import Outcome, Status
 from webhook_inbox.tools.project.cloudformation import parse_template
 
@@ -96,7 +97,7 @@ def alarm_descriptions():
 
 
 def alarm_row(name, description):
-    return [f"[`{name}`](../how-to/alarms/{name}.md)", description.partition(". ")[0] + "."]
+    return [f"[`{name}`](alerts.md#{catalogue.find(name)[0]})", description.partition(". ")[0] + "."]
 
 
 def stack():

@@ -6,10 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from tests.model.samples import NOW, event
+from webhook_inbox.alerts.catalogue import key_of
 from webhook_inbox.catch_up import state as catch_up
 from webhook_inbox.catch_up.state import MOST_IDS, Finding
 from webhook_inbox.model import unhandled
-from webhook_inbox.model.control import Problem
 from webhook_inbox.model.unhandled import Sighting, Unhandled
 from webhook_inbox.units import DAY
 
@@ -79,7 +79,7 @@ def test_a_refused_scan_checks_nothing():
 
 def test_a_problem_replaces_only_a_rival_explanation_for_the_same_handler():
     def slot(cause, handler=None):
-        return Problem(cause, "shop", "", "", handler).slot
+        return key_of(cause, "shop", handler)
 
     assert slot("quiet") == slot("refusing") == slot("no-secret")
     assert len({slot("quiet"), slot("failed"), slot("failed", "crm")}) == 3

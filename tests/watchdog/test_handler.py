@@ -3,6 +3,9 @@ from msgspec.structs import replace
 
 from tests.support import SHOP, counting, deliver, failing, items, metric, minutes, send, signed, stored, subjects
 from webhook_inbox import PermanentError
+from webhook_inbox.alerts import checks
+from webhook_inbox.alerts.announce import Findings
+from webhook_inbox.alerts.checks.facts import Facts
 from webhook_inbox.model import retention
 from webhook_inbox.model.control import WatchdogState
 from webhook_inbox.model.event import new_event
@@ -11,7 +14,6 @@ from webhook_inbox.tools.admin import changes, events
 from webhook_inbox.tools.admin.status import status
 from webhook_inbox.units import HOUR
 from webhook_inbox.watchdog.handler import Watchdog
-from webhook_inbox.watchdog.health import HealthCheck
 
 TOML = SHOP + 'silence = "1h"\n'
 
@@ -88,12 +90,16 @@ def test_an_unreachable_endpoint_is_named_and_not_blamed_on_the_sender(inbox, li
 def test_a_canary_that_is_turned_away_hides_no_silence_while_deliveries_arrive(inbox, live):
     state = inbox.engine.operator.table.load(WatchdogState())
     now, config = inbox.clock() + 2 * HOUR, inbox.engine.operator.config
-    config = replace(config, sources=config.sources | {"busy": replace(config.sources["shop"], name="busy")})
+    inbox.engine.configure(
+        replace(config, sources=config.sources | {"busy": replace(config.sources["shop"], name="busy")})
+    )
 
     def causes(busy_at):
         sources = state.sources | {"busy": replace(state.sources["shop"], last_event_at=busy_at)}
         seen = replace(state, sources=sources, canary=replace(state.canary, failures=2))
-        return [problem.cause for problem in HealthCheck(config, "", seen, now).problems({}, 0, (), {})]
+        findings = Findings()
+        checks.run(Facts(inbox.engine.operator, seen, {}, now, {}, spool_seconds=0, queued=0), ["problem"], findings)
+        return [problem.cause for problem in findings.problems]
 
     assert causes(now - 60) == ["unreachable", "quiet"]
     assert causes(now - 1800) == ["unreachable"]

@@ -42,7 +42,9 @@ class Gateway:
         """The messages so far, once the watchdog has looked after each of these numbers of minutes."""
         for minutes in waits:
             self._inbox.clock.offset += minutes * 60
-            oversized.report(WatchdogRun(self._inbox.engine.services("watchdog"), 55, post=None))
+            run = WatchdogRun(self._inbox.engine.services("watchdog"), 55, post=None)
+            oversized.search(run)
+            run.announcer.announce(run.findings)
         return self._inbox.messages
 
 

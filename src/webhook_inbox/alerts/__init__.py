@@ -1,1 +1,5 @@
-"""Alerts: what the owner is told, and when."""
+"""Tells the owner what is wrong.
+
+`checks` finds alerts, and `catalogue` gives them their words. `announce` compares them with the record in `told`, and
+sends what is new to the SNS `topic` as one digest.
+"""

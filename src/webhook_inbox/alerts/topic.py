@@ -1,20 +1,18 @@
-"""Messages to the alarm topic, and so to e-mail, chat and whoever else has subscribed."""
+"""Sends messages to the stack's SNS topic, and so to e-mail, chat and whoever else has subscribed."""
 
 import json
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from webhook_inbox.chunks import chunks
-from webhook_inbox.model.control import Notes
 from webhook_inbox.runtime.services import Services
 
 # SNS refuses a subject of 100 characters or more.
 _LONGEST_SUBJECT = 99
-# Together these keep a digest under SNS's 256 KB.
-_MOST_IN_A_DIGEST, _LONGEST_TEXT = 30, 3000
+# These two limits together keep a digest under SNS's 256 KB.
+_MOST_IN_A_DIGEST = 30
+_LONGEST_TEXT = 3000
 _LONGEST_FOR_AMAZON_Q = 8000
 _RULE = "\n\n----------\n\n"
 
@@ -25,19 +23,13 @@ class Message(NamedTuple):
 
 
 def send(services: Services, messages: Sequence[Message]) -> None:
-    """As one digest, since SNS suspends an e-mail address that gets over ten messages in a second."""
+    """Send the messages as one digest, since SNS suspends an e-mail address that gets over ten messages in a second."""
     for chunk in chunks(messages, _MOST_IN_A_DIGEST):
         publish(services, *chunk)
 
 
-def add_to_digest(services: Services, message: Message) -> None:
-    """Store a notice for the digest that ends the watchdog's run. It stays stored until SNS has taken it."""
-    table = services.table
-    table.change(table.load(Notes()), lambda notes: replace(notes, unsent=(*notes.unsent, message)))
-
-
 def publish(services: Services, *messages: Message) -> str:
-    """Returns SNS's id for what it sent."""
+    """Send the messages in one call, and return SNS's id for it."""
     digest = _digest(messages, services.stack.name)
     reply = services.clients("sns").publish(
         TopicArn=services.stack.topic,
@@ -51,14 +43,14 @@ def publish(services: Services, *messages: Message) -> str:
 
 
 def unpack(subject: str, published: str) -> list[Message]:
-    """The messages that went into one call of `publish`."""
+    """Return the messages that went into one call of `publish`."""
     whole = json.loads(published)["default"]
     parts = (part.partition("\n\n") for part in whole.split(_RULE)[1:])
     return [Message(title, text) for title, _, text in parts] or [Message(subject, whole)]
 
 
 def _digest(messages: Sequence[Message], stack: str) -> Message:
-    """It starts with every subject, so that a chat service's limit cuts only details."""
+    """Join the messages. The text starts with every subject, so that a chat service's limit cuts only details."""
     signed = [_signed(message, stack) for message in messages]
     if len(signed) == 1:
         return signed[0]
@@ -73,7 +65,7 @@ def _signed(message: Message, stack: str) -> Message:
 
 
 def _for_amazon_q(message: Message) -> str:
-    """AWS's chat integration subscribes over HTTPS, and drops plain text.
+    """Return the message in the format of AWS's chat integration, which subscribes over HTTPS and drops plain text.
 
     https://docs.aws.amazon.com/chatbot/latest/adminguide/custom-notifs.html
     """
@@ -83,5 +75,5 @@ def _for_amazon_q(message: Message) -> str:
 
 
 def without_mentions(text: str) -> str:
-    """For a chat service that cannot be told to show plain text. A space of no width breaks each mention and link."""
+    """Break each mention and link with a zero-width space, for a chat service that cannot show plain text."""
     return re.sub(r"[@<]|\](?=\()", "\\g<0>\u200b", text)

@@ -23,14 +23,10 @@ class BulkReplay(Item, frozen=True, kw_only=True, tag="bulk-replay"):
 class SourceState(Struct, frozen=True, omit_defaults=True):
     first_seen_at: float
     keyed_at: float | None = None
-    """When it first had a key."""
+    """When the source first had a key."""
     has_key: bool = False
     last_event_at: float | None = None
-    """Kept here because a silence limit can outlast the event's row."""
-    # Format 1 has these three, so they are written back as they were read. `Refusals` holds the current counts.
-    refusals: dict[str, int] = {}
-    first_refused_at: float | None = None
-    last_refused_at: float | None = None
+    """When its last delivery came. It is stored here because a silence limit can outlast the event's item."""
 
 
 class CanaryState(Struct, frozen=True, omit_defaults=True):
@@ -44,41 +40,6 @@ class CanaryState(Struct, frozen=True, omit_defaults=True):
     finished_at: float | None = None
 
 
-class Problem(Struct, frozen=True, omit_defaults=True):
-    cause: (
-        CatchUpCause
-        | Literal[
-            "quiet",
-            "refusing",
-            "no-secret",
-            "failing",
-            "failed",
-            "paused",
-            "backlog",
-            "unreachable",
-            "stuck",
-            "storage",
-            "watchdog",
-            "behind",
-        ]
-    )
-    source: str | None
-    summary: str
-    advice: str
-    handler: str | None = None
-    """A named handler of the source, if the problem is that handler's alone."""
-
-    @property
-    def subject(self) -> str:
-        return f"{self.source} ({self.handler})" if self.handler else self.source or ""
-
-    @property
-    def slot(self) -> str:
-        """Problems in one slot are rival explanations of one symptom, so one replaces another."""
-        symptom = "intake" if self.cause in ("quiet", "refusing", "no-secret") else self.cause
-        return f"{symptom}#{self.subject}"
-
-
 class WatchdogState(Item, frozen=True, kw_only=True, tag="watch"):
     """What the watchdog remembers between runs."""
 
@@ -89,11 +50,9 @@ class WatchdogState(Item, frozen=True, kw_only=True, tag="watch"):
     failed_tasks: tuple[str, ...] = field(default=(), name="failed_jobs")
     config_digest: str = ""
     shards: int = 0
-    """The most that were ever configured. Readers go by this, so lowering the setting strands nothing."""
+    """The most shards that were ever configured. Readers use this, so lowering the setting strands no event."""
     sources: dict[str, SourceState] = {}
     canary: CanaryState = CanaryState()
-    announced: dict[str, Problem] = {}
-    """As 0.1.0 stored them. The next run moves them to `Notes`."""
     bodies_checked_to: str = ""
     spool_read_to: tuple[str, int] | None = None
 
@@ -103,15 +62,19 @@ class Policy(Struct, frozen=True):
     mask: tuple[str, ...]
 
 
-class Notes(Format2Item, frozen=True, kw_only=True, tag="notes"):
-    """The rest of what the watchdog remembers. `WatchdogState` stays in format 1, so that a rollback can read it."""
+class SourcePolicies(Format2Item, frozen=True, kw_only=True, tag="notes"):
+    """Each source's last `retention` and `mask`, which still apply to its events once it has left inbox.toml."""
 
     pk: str = "control#notes"
-    announced: dict[str, Problem] = {}
-    """The problems that the owner has been told of, by slot."""
-    long_waits: dict[str, float] = {}
-    """By source, the end of the long wait that the owner was last told of."""
     policies: dict[str, Policy] = {}
-    """Each source's last settings, which still apply to its events once it has left inbox.toml."""
-    unsent: tuple[tuple[str, str], ...] = ()
-    """The subject and text of each notice that waits for the next digest."""
+
+
+Notes = SourcePolicies
+
+
+class Problem(Struct, frozen=True, omit_defaults=True):
+    cause: str
+    source: str | None
+    summary: str
+    advice: str
+    handler: str | None = None

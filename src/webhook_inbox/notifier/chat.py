@@ -11,14 +11,14 @@ from webhook_inbox.alerts.topic import Message, without_mentions
 Body = dict[str, Any]
 
 _REST = "\n[Cut short. `inbox status` lists every problem.]"
-# Each line of a Teams card costs some 70 bytes of its limit.
+# A Teams card has at most this many lines, since each costs some 70 bytes of its limit.
 _MOST_LINES = 100
 
 
 def _slack(message: Message) -> Body:
-    """https://docs.slack.dev/reference/block-kit/blocks/section-block"""
+    """Return plain-text blocks: https://docs.slack.dev/reference/block-kit/blocks/section-block"""
     return {
-        "text": html.escape(without_mentions(message.subject), quote=False),  # What a phone's notification shows
+        "text": html.escape(without_mentions(message.subject), quote=False),  # Notifications show this.
         "blocks": [
             {"type": "header", "text": {"type": "plain_text", "text": _cut(message.subject, 150), "emoji": False}},
             {"type": "section", "text": {"type": "plain_text", "text": _cut(message.text, 3000), "emoji": False}},
@@ -27,15 +27,16 @@ def _slack(message: Message) -> Body:
 
 
 def _discord(message: Message) -> Body:
-    """An embed's description takes 4,096 characters, and escaping may double the text."""
+    """Return an embed. Its description takes 4,096 characters, and escaping may double the text."""
     subject, text = (re.sub(r"[\\*_~`|<>\[\]#@-]", r"\\\g<0>", _cut(each, 2048)) for each in message)
     return {"embeds": [{"title": subject[:256], "description": text}], "allowed_mentions": {"parse": []}}
 
 
 def _teams(message: Message) -> Body:
-    """An Adaptive Card, of at most 28 KB. Unlike a TextBlock, a TextRun is not read as Markdown."""
+    """Return an Adaptive Card, of at most 28 KB. Unlike a TextBlock, a TextRun is not read as Markdown."""
     lines = [line for line in _cut(message.text, 3000).splitlines() if line]
-    lines[_MOST_LINES:] = [" ".join(lines[_MOST_LINES:])] if lines[_MOST_LINES:] else []
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES:] = [" ".join(lines[_MOST_LINES:])]
     runs = [{"text": message.subject, "weight": "Bolder"}, *({"text": line} for line in lines)]
     card = {
         "type": "AdaptiveCard",
@@ -47,7 +48,7 @@ def _teams(message: Message) -> Body:
 
 
 def _json(message: Message) -> Body:
-    """Mattermost and the like show `text`, and obey the mentions in it."""
+    """Return plain JSON. Mattermost and the like show `text`, and obey the mentions in it."""
     return {"subject": message.subject, "message": message.text, "text": without_mentions("\n\n".join(message))}
 
 

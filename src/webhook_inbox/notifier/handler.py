@@ -1,18 +1,19 @@
 """Posts each message of the alarm topic to the chat webhook, and passes alarms' clearings on to that topic."""
 
-from typing import Any
+from typing import Any, Self
 from urllib.parse import parse_qsl, urlencode
 
 import msgspec
 
 from webhook_inbox.alerts import topic
-from webhook_inbox.alerts.chat import ChatState, Posting, Webhook
+from webhook_inbox.alerts.announce import message_of
+from webhook_inbox.alerts.catalogue import Alert
+from webhook_inbox.alerts.chat import ChatState, PostOutcome, Webhook
 from webhook_inbox.alerts.topic import Message
 from webhook_inbox.aws.clients import AWS_ERRORS
 from webhook_inbox.aws.secrets_manager import Secret
 from webhook_inbox.notifier import chat
-from webhook_inbox.notifier.alarms import AlarmChange
-from webhook_inbox.runtime import http, keyring, manual
+from webhook_inbox.runtime import http, keyring
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Delivery
 
@@ -20,11 +21,33 @@ Notification = dict[str, Any]
 
 
 class ChatUnavailable(Exception):
-    """Lambda tries the message again after one minute, and after two more."""
+    """The chat service is down. Lambda tries the message again after one minute, and after two more."""
 
 
 class ChatRefused(Exception):
-    """Another try would get the same reply."""
+    """The chat service refused the message, and another try would get the same reply."""
+
+
+class AlarmChange(msgspec.Struct, frozen=True, rename="pascal"):
+    """What CloudWatch publishes when an alarm changes state."""
+
+    alarm_name: str
+    new_state_value: str
+    old_state_value: str = ""
+    alarm_description: str | None = None
+    new_state_reason: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        try:
+            return msgspec.json.decode(text, type=cls)
+        except msgspec.DecodeError:
+            return None
+
+    def in_words(self) -> Message:
+        if self.new_state_value == "OK":
+            return Message(f"Cleared: {self.alarm_name}", f"The alarm {self.alarm_name} is back to normal.")
+        return Message(f"Alarm: {self.alarm_name}", self.alarm_description or self.new_state_reason or self.alarm_name)
 
 
 class Notifier:
@@ -39,7 +62,10 @@ class Notifier:
                 self._relay_clearing(notification)
 
     def _relay_clearing(self, notification: Notification) -> None:
-        """Every new alarm turns OK once, which is no news. The rest go on unchanged, so that a pager resolves."""
+        """Pass an alarm's return to OK on to the topic, unchanged, so that a pager resolves.
+
+        A new alarm also turns OK once, without having gone off. That is no news, and is dropped.
+        """
         change = AlarmChange.parse(notification["Message"])
         if change and change.old_state_value == "ALARM":
             self._services.clients("sns").publish(
@@ -52,16 +78,17 @@ class Notifier:
         try:
             self._deliver(webhook, _message(notification))
         except ChatUnavailable as error:
-            self._note(Posting(message_id, str(error)), webhook)
+            self._record(PostOutcome(message_id, str(error)), webhook)
             raise
         except ChatRefused as error:
-            before = self._note(Posting(message_id, str(error)), webhook)
+            before = self._record(PostOutcome(message_id, str(error)), webhook)
             if before and before.error != str(error):
-                self._tell_the_others(str(error))
+                # This notice comes back here and is refused with the same error, so no further one is sent.
+                self._tell("chat-refused", f"The chat webhook refused a message with {error}.")
         else:
-            before = self._note(Posting(message_id, ""), webhook)
+            before = self._record(PostOutcome(message_id, ""), webhook)
             if webhook.format and before and before.has_missed_other_than(message_id):
-                self._tell_of_missed()
+                self._tell("chat-missed", "The chat webhook is taking messages again, but it missed some earlier ones.")
 
     def _deliver(self, webhook: Webhook, message: Message) -> None:
         if webhook.format is None:
@@ -79,35 +106,21 @@ class Notifier:
         if status >= 300:
             raise ChatRefused(f"status {status}")
 
-    def _note(self, posting: Posting, webhook: Webhook) -> ChatState | None:
-        """Returns how things stood before, unless the table is down. Alarms must get out even then."""
+    def _record(self, outcome: PostOutcome, webhook: Webhook) -> ChatState | None:
+        """Store the outcome, and return the earlier state. If the table is down, return None: alarms must get out."""
         table, log = self._services.table, self._services.telemetry.log
-        log("message not posted" if posting.error else "message handled", reason=posting.error, format=webhook.format)
+        log("message not posted" if outcome.error else "message handled", reason=outcome.error, format=webhook.format)
         try:
             before = table.load(ChatState())
-            table.change(before, lambda state: state.after(posting, webhook.format))
+            table.change(before, lambda state: state.after(outcome, webhook.format))
         except AWS_ERRORS as error:
             log("outcome not stored", error=error)
             return None
         return before
 
-    def _tell_the_others(self, error: str) -> None:
-        """This message comes back here and is refused too, which is then the same outcome, so it ends there."""
-        fix = f"`inbox alerts set{self._services.stack.option}`"
-        text = (
-            f"The chat webhook refused a message with {error}. Create a new webhook, and run {fix}."
-            f"\n\n{manual.pointer('docs/how-to/alarms/chat-unreachable.md')}"
-        )
-        topic.publish(self._services, Message("Notice: alerts are not reaching chat", text))
-
-    def _tell_of_missed(self) -> None:
-        """The watchdog tells of each problem only once."""
-        text = (
-            "The chat webhook is taking messages again, but it did not take some earlier ones. "
-            f"Run `inbox status{self._services.stack.option}` to see the problems that still stand."
-            f"\n\n{manual.pointer('docs/how-to/alarms/chat-unreachable.md')}"
-        )
-        topic.publish(self._services, Message("Notice: chat missed some alerts", text))
+    def _tell(self, cause: str, summary: str) -> None:
+        """Send a notice at once. The notifier may not write the record from which the watchdog makes its digest."""
+        topic.publish(self._services, message_of(Alert.of(cause, summary, self._services.stack.option)))
 
 
 def _message(notification: Notification) -> Message:

@@ -1,4 +1,4 @@
-"""Tells the owner of a delivery that was too large for Lambda, which only the gateway's metrics show.
+"""Looks for a delivery that was too large for Lambda, which only the gateway's metrics show.
 
 The gateway passes it on, Lambda refuses it without running the receiver, and the sender gets 413. Access logs would
 name its path, but a REST API can write them only through a role that is set for the whole account.
@@ -11,16 +11,15 @@ from statistics import quantiles
 
 from msgspec.structs import replace
 
-from webhook_inbox.alerts import topic
+from webhook_inbox.alerts.catalogue import Alert
 from webhook_inbox.model.item import Format2Item
-from webhook_inbox.runtime import manual
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.units import HOUR, MINUTE, iso
 from webhook_inbox.watchdog.run import WatchdogRun
 
-# Each look is billed. Hourly, they come to a few cents a month.
+# CloudWatch bills each look at the metrics. Hourly looks come to a few cents a month.
 _EVERY = HOUR
-# The minutes before and after a 4xx over which the counts are compared.
+# The counts are compared over this many minutes before and after a 4xx.
 _AROUND = 10
 # CloudWatch has a minute's figures complete after this long.
 _SETTLED_AFTER = 5 * MINUTE
@@ -29,26 +28,31 @@ _LONGEST_LOOK = 23 * HOUR
 _TIMES_NAMED = 10
 
 
-class Checked(Format2Item, frozen=True, kw_only=True, tag="oversized"):
+class OversizedSearch(Format2Item, frozen=True, kw_only=True, tag="oversized"):
     pk: str = "control#oversized"
     until: int = 0
+    """The gateway's metrics have been searched up to this time."""
 
 
-def report(run: WatchdogRun) -> None:
+def search(run: WatchdogRun) -> None:
     services = run.services
     if not services.stack.receiver:  # Local mode has no gateway.
         return
-    checked, settled = run.table.load(Checked()), run.clock() - _SETTLED_AFTER - _AROUND * MINUTE
+    searched = run.table.load(OversizedSearch())
+    settled = run.clock() - _SETTLED_AFTER - _AROUND * MINUTE
     until = int(settled // MINUTE * MINUTE)
-    since = int(max(checked.until or until - _EVERY, until - _LONGEST_LOOK))
+    since = int(max(searched.until or until - _EVERY, until - _LONGEST_LOOK))
     if until - since >= _EVERY:
-        if times := _minutes_with_a_loss(services, range(since // 60, until // 60)):
-            topic.send(services, [_message(times)])
-        run.table.put(replace(checked, until=until))
+        if minutes := _minutes_with_a_loss(services, range(since // 60, until // 60)):
+            run.announcer.queue(Alert.of("oversized", _summary(minutes), services.stack.option))
+        run.table.put(replace(searched, until=until))
 
 
 def _minutes_with_a_loss(services: Services, minutes: range) -> list[int]:
-    """Junk gets a 4xx too, but either the gateway does not pass it on, or the receiver runs."""
+    """Return the minutes in which a 4xx went to a request that the gateway passed on and Lambda never counted.
+
+    Junk gets a 4xx too, but either the gateway does not pass it on, or the receiver runs.
+    """
     stack, span = services.stack, range(minutes.start - _AROUND, minutes.stop + _AROUND)
     api, errors = (("ApiId", stack.http_api), "4xx") if stack.http_api else (("ApiName", stack.name), "4XXError")
     refused = _counts(services, minutes, "ApiGateway", api, errors)
@@ -62,7 +66,10 @@ def _minutes_with_a_loss(services: Services, minutes: range) -> list[int]:
 
 
 def _rises_for_good(totals: list[int], at: int) -> bool:
-    """The two services may count one request in different minutes. That evens out again, and a loss does not."""
+    """Return whether the running total of uncounted requests rises at this minute, and stays up.
+
+    The two services may count one request in different minutes. That evens out again, and a loss does not.
+    """
     before, after = quantiles(totals[at - _AROUND : at]), quantiles(totals[at : at + _AROUND])
     return after[0] - before[-1] >= 1
 
@@ -70,7 +77,7 @@ def _rises_for_good(totals: list[int], at: int) -> bool:
 def _counts(
     services: Services, minutes: range, service: str, dimension: tuple[str, str], metric: str, statistic: str = "Sum"
 ) -> Counter[int]:
-    """By minute, leaving out those with none."""
+    """Return a metric's value for each minute in which it is above zero."""
     points = services.clients("cloudwatch").get_metric_statistics(
         Namespace=f"AWS/{service}",
         MetricName=metric,
@@ -83,12 +90,9 @@ def _counts(
     return +Counter({int(point["Timestamp"].timestamp() // 60): round(point[statistic]) for point in points})
 
 
-def _message(minutes: list[int]) -> topic.Message:
+def _summary(minutes: list[int]) -> str:
     times = ", ".join(iso(minute * 60) for minute in minutes[:_TIMES_NAMED])
-    return topic.Message(
-        "Notice: a delivery was probably too large to receive",
+    return (
         f"At about {times}, the gateway passed on a request that Lambda refused. That happens to a body over about "
-        "4.5 MB. It was not stored, and the inbox cannot tell which source it was for.\n\n"
-        "Look for a 413 in your senders' delivery logs, and fetch that event from its sender."
-        f"\n\n{manual.pointer('docs/how-to/alarms/gateway-refusing.md')}",
+        "4.5 MB. It was not stored, and the inbox cannot tell which source it was for."
     )

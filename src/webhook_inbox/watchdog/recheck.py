@@ -9,41 +9,40 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
-from webhook_inbox.alerts.topic import Message, add_to_digest
+from webhook_inbox.alerts.catalogue import Alert, key_of
 from webhook_inbox.aws import s3
 from webhook_inbox.chunks import chunks
 from webhook_inbox.config import Source
-from webhook_inbox.model.control import Notes
 from webhook_inbox.model.item import digest
 from webhook_inbox.quarantine import counters
-from webhook_inbox.quarantine.items import Recheck
-from webhook_inbox.quarantine.readmit import Release
-from webhook_inbox.quarantine.store import LANDED_AFTER, Quarantine
-from webhook_inbox.runtime import manual
+from webhook_inbox.quarantine.readmit import Readmission
+from webhook_inbox.quarantine.store import LANDED_AFTER, Quarantine, Recheck
 from webhook_inbox.runtime.parallel import THREADS
 from webhook_inbox.senders import Key
 from webhook_inbox.senders.types import Certificates
-from webhook_inbox.units import span
-from webhook_inbox.watchdog import expiry_notice
+from webhook_inbox.units import DAY, iso, span
 from webhook_inbox.watchdog.run import WatchdogRun
 
-# The run's share that may have passed when this stops. It comes after the spool, whose events were acknowledged.
+# This chore stops when this share of the run has passed. The spool comes first, since its events were acknowledged.
 _SHARE = 0.6
-# A wrong key shows as one of these. Once a sender stops trying, only the source's silence is left.
+# A wrong key shows as one of these alerts. Once a sender stops trying, only the source's silence is left.
 _KEY_MAY_BE_WRONG = ("refusing", "no-secret", "quiet", "endpoint-off")
+# The owner is warned when this share of a request's time in quarantine is left: by default, a day.
+_SHARE_LEFT = 1 / 3
+# Warnings are at least this far apart, however short the quarantine is, since a stranger's requests can cause them.
+_LEAST_BETWEEN_WARNINGS = DAY
 
 
 def recheck_all(run: WatchdogRun, certificates: Certificates) -> None:
     for name in counters.occupied(run.table, run.state.sources):
         with run.task("quarantine"):
-            _note_alert(run, name)
+            _extend_while_alerted(run, name)
             _tend(run, Quarantine(run.services, name), certificates)
 
 
-def _note_alert(run: WatchdogRun, name: str) -> None:
-    """While the owner has been told of a problem and has yet to fix it, the source's requests are kept."""
-    problems = run.table.load(Notes()).announced.values()
-    if any(problem.source == name and problem.cause in _KEY_MAY_BE_WRONG for problem in problems):
+def _extend_while_alerted(run: WatchdogRun, name: str) -> None:
+    """Keep the source's requests for as long as an alert stands that a wrong key could explain."""
+    if any(told.source == name and told.cause in _KEY_MAY_BE_WRONG for told in run.announcer.record.told.values()):
         run.table.change(run.table.load(Recheck.of(name)), lambda state: replace(state, alerted_at=run.clock()))
 
 
@@ -60,37 +59,34 @@ def _tend(run: WatchdogRun, quarantine: Quarantine, certificates: Certificates) 
         waiting = [key for key in sizes if not quarantine.is_expired(key)]
         for key in _recheck(run, source, waiting, certificates):
             del sizes[key]
-        expiry_notice.send_if_due(run.services, source, quarantine, [key for key in waiting if key in sizes])
+        run.findings.add(_expiring(run, source, quarantine, [key for key in waiting if key in sizes]))
     quarantine.recount(before, sizes.values())
 
 
 def _recheck(run: WatchdogRun, source: Source, waiting: list[str], certificates: Certificates) -> Iterator[str]:
-    """Yields the keys of the requests that have left."""
+    """Verify the requests that the present keys have not been tried on, and yield the keys of those that pass."""
     keys = run.services.signing_keys().get(source.name, [])
     state = stored = run.table.load(Recheck.of(source.name))
     if state.basis != (basis := _basis(run, source, keys)):
         state = replace(state, basis=basis, checked_to="", undecided=False)
-    unchecked, left = [key for key in waiting if key > state.checked_to], len(waiting)
+    unchecked = [key for key in waiting if key > state.checked_to]
+    left = len(waiting)
     # A younger request is checked again next time, since an older one may still land before it.
     landed_before = run.clock() - LANDED_AFTER
     try:
-        with Release(run.services, source, keys, certificates) as release:
-            for key, may_pass in _screened(run, release, unchecked):
-                verdict = release.attempt(key) if may_pass else "refused"
-                state = replace(
-                    state,
-                    checked_to=key if s3.written_at(key) < landed_before else state.checked_to,
-                    undecided=state.undecided or verdict == "undecided",
-                    recovered=state.recovered + (verdict == "recovered"),
-                    known=state.known + (verdict == "known"),
-                )
+        with Readmission(run.services, source, keys, certificates) as readmission:
+            for key, may_pass in _screened(run, readmission, unchecked):
+                verdict = readmission.attempt(key) if may_pass else "refused"
+                state = _counting(state, verdict)
+                if s3.written_at(key) < landed_before:
+                    state = replace(state, checked_to=key)
                 if verdict in ("recovered", "known"):
                     left -= 1
                     yield key
                 if run.used_share(_SHARE) and key != unchecked[-1]:
                     return
         if state.recovered or state.known:
-            _tell(run, source, state, left)
+            run.announcer.queue(_recovered(source, state, left, run.services.stack.option))
         checked_to = "" if state.undecided else state.checked_to
         state = replace(state, checked_to=checked_to, undecided=False, recovered=0, known=0)
     finally:
@@ -98,25 +94,37 @@ def _recheck(run: WatchdogRun, source: Source, waiting: list[str], certificates:
             run.table.put(state)
 
 
-def _screened(run: WatchdogRun, release: Release, keys: list[str]) -> Iterator[tuple[str, bool]]:
-    """Each key in turn, and whether it may pass. Forgeries are ruled out many at a time."""
+def _counting(state: Recheck, verdict: str) -> Recheck:
+    match verdict:
+        case "undecided":
+            return replace(state, undecided=True)
+        case "recovered":
+            return replace(state, recovered=state.recovered + 1)
+        case "known":
+            return replace(state, known=state.known + 1)
+    return state
+
+
+def _screened(run: WatchdogRun, readmission: Readmission, keys: list[str]) -> Iterator[tuple[str, bool]]:
+    """Yield each key in turn, with whether its request may pass. Forgeries are ruled out many at a time."""
+
+    def if_refused(key: str) -> str | None:
+        return None if readmission.may_pass(key) else key
+
     for chunk in chunks(keys, THREADS):
-        refused = set[str]()
-        refused.update(
-            run.in_parallel("quarantine", 1, iter(chunk), lambda key: None if release.may_pass(key) else key)
-        )
+        refused = set(run.in_parallel("quarantine", 1, iter(chunk), if_refused))
         yield from ((key, key not in refused) for key in chunk)
 
 
 def _basis(run: WatchdogRun, source: Source, keys: list[Key]) -> str:
-    """The canary's key salts it, so that a reader of the table cannot test guesses at a key."""
+    """Return a digest of the source and its keys. It is salted, so a reader of the table cannot test guesses."""
     return digest(run.services.canary_key().secret, msgspec.json.encode((source, keys), order="sorted").decode())
 
 
-def _tell(run: WatchdogRun, source: Source, state: Recheck, left: int) -> None:
-    name, passed, option = source.name, state.recovered + state.known, run.services.stack.option
-    headline = f"1 refused delivery to {name} was" if passed == 1 else f"{passed:,} refused deliveries to {name} were"
-    lines = [f"{headline} recovered from quarantine, and passed the sender's check this time."]
+def _recovered(source: Source, state: Recheck, left: int, option: str) -> Alert:
+    name, passed = source.name, state.recovered + state.known
+    deliveries = f"1 refused delivery to {name} was" if passed == 1 else f"{passed:,} refused deliveries to {name} were"
+    lines = [f"{deliveries} recovered from quarantine, and passed the sender's check this time."]
     if state.known:
         lines.append(f"Of those, {state.known:,} held no event that the inbox lacked, so nothing runs twice.")
     if left:
@@ -124,5 +132,22 @@ def _tell(run: WatchdogRun, source: Source, state: Recheck, left: int) -> None:
             f"Still refused: {left:,}. Each is kept for at least {span(source.quarantine or 0)}, "
             f"and `inbox quarantine list {name}{option}` says why it was refused."
         )
-    lines.append(manual.pointer("docs/how-to/recover-refused-deliveries.md"))
-    add_to_digest(run.services, Message(f"Notice: {headline} recovered", "\n\n".join(lines)))
+    return Alert.of("recovered", "\n\n".join(lines), option, name, deliveries=deliveries)
+
+
+def _expiring(run: WatchdogRun, source: Source, quarantine: Quarantine, waiting: list[str]) -> Iterator[Alert]:
+    """Yield a warning if requests that came after the last one will soon be deleted. It covers all that wait."""
+    if not source.quarantine or source.sender.probes:  # A sender that probes leaves bad signatures on purpose.
+        return
+    now = run.clock()
+    told = run.announcer.record.told.get(key_of("quarantine-expiring", source.name))
+    warned_at = told.at if told else 0
+    untold = [key for key in waiting if s3.written_at(key) > warned_at]
+    if not untold or now - warned_at < _LEAST_BETWEEN_WARNINGS:
+        return
+    deleted_at = min(map(quarantine.expires_at, untold))
+    if deleted_at - now <= source.quarantine * _SHARE_LEFT:
+        held = "1 refused request" if len(waiting) == 1 else f"{len(waiting):,} refused requests"
+        summary = f"The quarantine of {source.name} holds {held}, which will be deleted from {iso(deleted_at)}."
+        alert = Alert.of("quarantine-expiring", summary, run.services.stack.option, source.name)
+        yield replace(alert, remembered_until=now + max(source.longest_quarantine or 0, _LEAST_BETWEEN_WARNINGS))

@@ -6,13 +6,14 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from webhook_inbox.alerts import queue_stats, told
+from webhook_inbox.alerts.announce import Announcer, Findings
 from webhook_inbox.chunks import chunks
 from webhook_inbox.model.control import SourceState, WatchdogState
 from webhook_inbox.model.item import random_id
 from webhook_inbox.runtime import http
 from webhook_inbox.runtime.parallel import THREADS, in_threads
 from webhook_inbox.runtime.services import Services
-from webhook_inbox.watchdog import queue_stats
 
 
 class WatchdogRun:
@@ -24,34 +25,35 @@ class WatchdogRun:
         self._token = random_id()
         new = {name: SourceState(first_seen_at=self._started_at) for name in services.config.sources}
         self.state = WatchdogState(sources=new)
-        """It has every source, even if the stored state cannot be read."""
+        """The state has every source, even if the stored one cannot be read."""
         self.failed: list[str] = []
-        self.problems: list[str] = []
+        self.findings = Findings()
         self.may_have_spool = True
 
     @cached_property
+    def announcer(self) -> Announcer:
+        return Announcer(self.services, told.load(self.services, self.state))
+
+    @cached_property
     def queue_backlog(self) -> int:
-        """If SQS cannot say, it counts as empty: a job that is woken twice still runs once."""
+        """Return the run queue's length, or zero if SQS cannot say, since a job that is woken twice still runs once."""
         with self.task("run queue"):
             return self.services.queue.backlog()
         return 0
 
     def take_lease(self) -> bool:
-        """The scheduler may start a run twice, and both would send the same message."""
+        """Load the state and lease it, unless another run holds it. The scheduler may start a run twice."""
         now = self.clock()
-        until = self._started_at + self._seconds
-        leased = self.table.change(
-            self.table.load(WatchdogState()),
-            lambda state: (
-                None
-                if state.claim != self._token and state.lease_until > now
-                else replace(state, claim=self._token, lease_until=until)
-            ),
-        )
+
+        def lease(state: WatchdogState) -> WatchdogState | None:
+            if state.claim != self._token and state.lease_until > now:
+                return None
+            return replace(state, claim=self._token, lease_until=self._started_at + self._seconds)
+
+        leased = self.table.change(self.table.load(WatchdogState()), lease)
         if leased:
-            config, sources = self.services.config, self.state.sources | leased.sources
-            shards = max(leased.shards, config.shards)
-            self.state = replace(leased, sources=sources, shards=shards, config_digest=config.digest())
+            shards = max(leased.shards, self.services.config.shards)
+            self.state = replace(leased, sources=self.state.sources | leased.sources, shards=shards)
         return leased is not None
 
     def save_state(self) -> None:
@@ -59,7 +61,7 @@ class WatchdogRun:
         self.table.put(replace(self.state, claim=None, lease_until=0, ran_at=self.clock(), failed_tasks=failed))
 
     def spool_seconds(self) -> float:
-        """A listing is the dearest call of an idle run, so an empty spool is listed once."""
+        """Return the oldest spooled event's age. An empty spool is listed only once, since a listing costs the most."""
         seconds = queue_stats.spool_seconds(self.services) if self.may_have_spool else 0
         self.may_have_spool = seconds > 0
         return seconds
@@ -67,7 +69,7 @@ class WatchdogRun:
     def in_parallel(
         self, task: str, share: float, keys: Iterator[str], work: Callable[[str], str | None]
     ) -> Iterator[str]:
-        """Do `work` for each key until the task's share of the run is over. Yields the keys that it hands back."""
+        """Do `work` for each key until the task's share of the run is over. Yield the keys that `work` returns."""
 
         def attempt(key: str) -> str | None:
             with self.task(task):
@@ -80,11 +82,12 @@ class WatchdogRun:
                 return
 
     def used_share(self, share: float) -> bool:
-        """Each task stops at its share of the run, which leaves time for those after it."""
+        """Return whether this share of the run's time has passed. A task stops then, to leave time for the others."""
         return self.clock() - self._started_at > share * self._seconds
 
     @contextmanager
     def task(self, name: str) -> Iterator[None]:
+        """Log an error in the block and record the task as failed, so that the run can go on."""
         try:
             yield
         except Exception as error:

@@ -5,36 +5,36 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from webhook_inbox.alerts.checks.sources import SETUP_TIME
 from webhook_inbox.config import Source
 from webhook_inbox.errors import InboxError
 from webhook_inbox.model.control import SourceState, WatchdogState
 from webhook_inbox.model.origin import origin_of
 from webhook_inbox.model.versions import LaterVersion
-from webhook_inbox.quarantine.items import REMEMBERED_FOR
+from webhook_inbox.quarantine.counters import REMEMBERED_FOR
 from webhook_inbox.runtime.indexes import TimelineEntry
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Key
 from webhook_inbox.senders.verify.keys import check_key
-from webhook_inbox.units import DAY
 
-# A new source gets a working day to be given its key and its first delivery.
-SETUP_TIME = DAY
-# A delivery is looked for behind this many recovered events: about a megabyte of the index.
+# The search for a delivery passes over at most this many recovered events, which is about a megabyte of the index.
 _SEARCHED_EVENTS = 5000
 
 
 def with_keys(services: Services, state: WatchdogState) -> WatchdogState:
+    """Record which sources have a usable key."""
     try:
         keys = services.signing_keys()
     except LaterVersion:
-        raise  # The keys may well be there.
+        raise  # A newer release stored the keys, so they must not be reported as missing.
     except InboxError:
         keys = {}
     sources = dict(state.sources)
     for name, source in services.config.sources.items():
         usable = any(_is_usable(source, key) for key in keys.get(name, ()))
-        keyed_at = sources[name].keyed_at or (services.clock() if usable else None)
-        sources[name] = replace(sources[name], has_key=usable, keyed_at=keyed_at)
+        sources[name] = replace(sources[name], has_key=usable)
+        if usable and not sources[name].keyed_at:
+            sources[name] = replace(sources[name], keyed_at=services.clock())
     return replace(state, sources=sources)
 
 
@@ -47,7 +47,7 @@ def _is_usable(source: Source, key: Key) -> bool:
 
 
 def with_last_events(services: Services, state: WatchdogState) -> WatchdogState:
-    """Bring each source's last event up to date. A recovered one must not hide the outage that it repairs."""
+    """Update when each source last had a delivery. A recovered event does not count, since it would hide an outage."""
     sources = dict.fromkeys(services.config.sources, SourceState(first_seen_at=services.clock())) | state.sources
     since = {name: sources[name].last_event_at or 0 for name in services.config.sources}
     for name, entries in services.indexes(state).timeline_of_each(since, expect=1).items():
@@ -56,7 +56,7 @@ def with_last_events(services: Services, state: WatchdogState) -> WatchdogState:
 
 
 def set_up_at(services: Services, state: WatchdogState, name: str) -> float:
-    """When a new source had its first delivery, before which refusals were part of setting it up. Else zero."""
+    """Return when a new source had its first delivery, or else zero. Earlier refusals were part of setting it up."""
     first_seen_at = state.sources[name].first_seen_at
     if services.clock() - first_seen_at > SETUP_TIME + REMEMBERED_FOR:
         return 0

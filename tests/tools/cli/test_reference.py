@@ -2,13 +2,11 @@
 
 import inspect
 import re
-from typing import get_args
 
 import click
 import pytest
 
 from tests.conftest import ROOT
-from webhook_inbox.model.control import CatchUpCause, Problem
 from webhook_inbox.tools.admin import doctor
 from webhook_inbox.tools.cli import SECTIONS, main, options
 
@@ -90,11 +88,9 @@ def test_every_option_is_explained_in_a_sentence(path):
     assert [each.name for each in options_of(EVERY[path]) if not re.fullmatch(r"[A-Z].+\.", each.help or "")] == []
 
 
-def test_the_page_defines_every_problem_of_status_and_every_check_of_doctor():
-    own_causes = get_args(get_args(Problem.__annotations__["cause"])[1])
-    words = {*get_args(CatchUpCause), *own_causes, *doctor._IN_AWS, *doctor._EVERYWHERE}
+def test_the_page_defines_every_check_of_doctor():
+    words = {*doctor._IN_AWS, *doctor._EVERYWHERE}
 
-    assert own_causes
     assert words - set(re.findall(r"(?m)^- `([a-z -]+)`:", PAGE.read_text("utf-8"))) == set()
 
 

@@ -18,11 +18,11 @@ class StackDescription(NamedTuple):
     created_at: float
     updated_at: float
     subnets: tuple[str, ...] = ()
-    """The processor's, if it is in a VPC."""
+    """The processor's subnets, if it is in a VPC."""
 
 
 def sign_in(profile: str | None, region: str | None) -> Clients:
-    """As the SAM CLI would, so that both reach the same stack."""
+    """Choose the credentials and the region as the SAM CLI would, so that both reach the same stack."""
     session = Session(profile=profile)
     region = region or session.get_config_variable("region") or os.environ.get("AWS_REGION")
     try:
@@ -58,13 +58,13 @@ def describe(clients: Clients, name: str) -> StackDescription | None:
 
 
 def mapping_state(clients: Clients, mapping: str) -> tuple[str, str]:
-    """Its state, and the result of its last invocation."""
+    """Return an event source mapping's state, and the result of its last invocation."""
     reply = clients("lambda").get_event_source_mapping(UUID=mapping)
     return reply["State"], reply.get("LastProcessingResult") or ""
 
 
 def concurrency(clients: Clients) -> int:
-    """How many functions may run at once, of those that have none reserved."""
+    """Return how many functions without reserved concurrency may run at once in the account."""
     return int(clients("lambda").get_account_settings()["AccountLimit"]["UnreservedConcurrentExecutions"])
 
 
@@ -74,7 +74,7 @@ def firing_alarms(clients: Clients, stack: str) -> list[str]:
 
 
 def subnets_without_sqs(clients: Clients, subnets: tuple[str, ...]) -> list[str]:
-    """Those that have neither an endpoint for SQS in their VPC nor a default route that a function can use."""
+    """Return the subnets that have neither an endpoint for SQS nor a default route that a function can use."""
     ec2 = clients("ec2")
     in_vpc = [{"Name": "vpc-id", "Values": [ec2.describe_subnets(SubnetIds=list(subnets))["Subnets"][0]["VpcId"]]}]
 
@@ -84,7 +84,7 @@ def subnets_without_sqs(clients: Clients, subnets: tuple[str, ...]) -> list[str]
     if any(map(_serves_sqs, every("describe_vpc_endpoints", "VpcEndpoints"))):
         return []
     tables = every("describe_route_tables", "RouteTables")
-    # The main table's association names no subnet, and applies to each that has no other.
+    # The main table's association names no subnet, and applies to each subnet that has no table of its own.
     routes = {each.get("SubnetId"): table["Routes"] for table in tables for each in table.get("Associations", ())}
     return [name for name in subnets if not any(map(_leads_out, routes.get(name, routes.get(None, ()))))]
 
@@ -95,6 +95,6 @@ def _serves_sqs(endpoint: dict[str, Any]) -> bool:
 
 
 def _leads_out(route: dict[str, Any]) -> bool:
-    """A function has no public address, so an internet gateway is of no use to it."""
+    """Return whether this is a usable default route. An internet gateway is not, since a function has no public IP."""
     is_default = route.get("DestinationCidrBlock") == "0.0.0.0/0" and route.get("State") != "blackhole"
     return is_default and not route.get("GatewayId", "").startswith("igw-")

@@ -7,38 +7,38 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from webhook_inbox.alerts import topic
+from webhook_inbox.alerts.catalogue import Alert
 from webhook_inbox.alerts.chat import ChatFormat, ChatState, Webhook
 from webhook_inbox.aws.secrets_manager import Secret
+from webhook_inbox.config import is_private_url
 from webhook_inbox.errors import ConfigError, InboxError
-from webhook_inbox.model.control import Problem
 from webhook_inbox.runtime import keyring
 from webhook_inbox.tools.admin import account
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.units import span
 
-# By host and path. Slack's workflow triggers, under other paths, take plain JSON.
+# A webhook's format is known by its host and path. Slack's workflow triggers, under other paths, take plain JSON.
 _FORMATS: dict[ChatFormat, str] = {
     "slack": r"hooks\.slack(-gov)?\.com/services/",
     "discord": r"(\w+\.)?discord(app)?\.com/api/",
     "teams": r"[^/]+\.(logic\.azure\.(com|us)|powerplatform\.com)/",
 }
-# The hosts of Office 365 connectors, which Microsoft switched off in 2026.
+# These hosts served Office 365 connectors, which Microsoft switched off in 2026.
 _RETIRED_HOSTS = (".webhook.office.com", "outlook.office.com", "outlook.office365.com")
-_THIS_MACHINE = ("127.0.0.1", "localhost")
-# Covers SNS, the notifier's cold start and its wait for a reply.
+# A test waits this many seconds, which covers SNS, the notifier's cold start and its wait for a reply.
 _POSTED_WITHIN = 45
 _LOOK_EVERY = 0.5
 
 
 def webhook(url: str, format: ChatFormat | None = None) -> Webhook:
-    """No error quotes the URL, which is a secret."""
+    """Check the URL, and return a webhook for it. No error quotes the URL, which is a secret."""
     url = url.strip()
     try:
         parts = urlsplit(url)
         usable = parts.hostname and parts.port != 0 and re.fullmatch("[!-~]+", url)
     except ValueError:
         usable = None
-    if not usable or parts.scheme not in (("http", "https") if parts.hostname in _THIS_MACHINE else ("https",)):
+    if not usable or not is_private_url(parts):
         raise ConfigError("Nothing was stored: that is not an https:// URL. Copy the webhook's whole URL, alone.")
     if "@" in parts.netloc:
         raise ConfigError("Nothing was stored: the URL has a user name or password. Put a token in its path or query.")
@@ -54,19 +54,17 @@ def webhook(url: str, format: ChatFormat | None = None) -> Webhook:
 def check_has_notifier(target: Target) -> None:
     if target.is_local:
         raise ConfigError("`inbox dev` prints its messages, and posts none to chat. Leave out --local.")
-    if not target.services.stack.alerts:
-        raise InboxError("This stack has no notifier yet. Run `inbox upgrade`, and deploy.")
 
 
 def store(target: Target, webhook: Webhook) -> None:
-    """An empty `Webhook()` removes it. Only the notifier may read the secret, so the table says that there is one."""
+    """Store the webhook, or remove it if it is empty. Operators may not read the secret, so the table records it."""
     services, table = target.services, target.services.table
     Secret(services.clients, services.stack.alerts).overwrite(keyring.encode(webhook))
-    table.change(table.load(ChatState()), lambda state: replace(state, format=webhook.format, postings=()))
+    table.change(table.load(ChatState()), lambda state: replace(state, format=webhook.format, outcomes=()))
 
 
 def send_test(target: Target) -> ChatFormat | None:
-    """Sends a message the way that alarms go, and waits for the notifier. None means that there is no webhook."""
+    """Send a message to the topic, and wait for the notifier. Return the webhook's format, or None if there is none."""
     services = target.services
     text = "Someone ran `inbox alerts test`. Alarms and the watchdog's messages arrive here. Nothing is wrong."
     message_id = topic.publish(services, topic.Message("Test: alerts reach you", text))
@@ -74,9 +72,11 @@ def send_test(target: Target) -> ChatFormat | None:
     while services.clock() < deadline:
         time.sleep(_LOOK_EVERY)
         state = services.table.load(ChatState())
-        for posting in (each for each in state.postings if each.message_id == message_id):
-            if posting.error:
-                raise InboxError(f"The message to the chat webhook got {posting.error}. {_fix_webhook(target)}")
+        for outcome in state.outcomes:
+            if outcome.message_id != message_id:
+                continue
+            if outcome.error:
+                raise InboxError(f"The message to the chat webhook got {outcome.error}. {_fix_webhook(target)}")
             return state.format
     raise InboxError(
         f"The topic took the message, but the notifier did not handle it in {span(_POSTED_WITHIN)}. "
@@ -85,22 +85,23 @@ def send_test(target: Target) -> ChatFormat | None:
 
 
 def subscribers(target: Target) -> tuple[int, int]:
-    """How many are confirmed and how many are not, leaving out the stack's own notifier."""
-    services, notifier = target.services, target.described and target.described.outputs.get("NotifierArn")
+    """Count the topic's confirmed and unconfirmed subscribers, leaving out the stack's own notifier."""
+    services = target.services
+    notifier = target.described.outputs.get("NotifierArn") if target.described else None
     pages = services.clients("sns").get_paginator("list_subscriptions_by_topic").paginate(TopicArn=services.stack.topic)
     others = [each for page in pages for each in page["Subscriptions"] if each["Endpoint"] != notifier]
     confirmed = sum(each["SubscriptionArn"].startswith("arn:") for each in others)
     return confirmed, sum(each["SubscriptionArn"] == "PendingConfirmation" for each in others)
 
 
-def problem(target: Target) -> Problem | None:
-    """Alarms that reach nobody, or a webhook that does not take them. `inbox dev` has no alarms."""
-    if target.is_local:
+def problem(target: Target) -> Alert | None:
+    """Return an alert if alerts reach nobody, or if the chat webhook did not take the last one."""
+    if target.is_local:  # `inbox dev` prints its alerts.
         return None
     chat = target.services.table.load(ChatState())
     if chat.format:
         summary = f"Alerts are not reaching chat: the last message got {chat.error}."
-        return Problem("watchdog", None, summary, _fix_webhook(target)) if chat.error else None
+        return Alert("watchdog", None, summary, _fix_webhook(target)) if chat.error else None
     confirmed, pending = subscribers(target)
     if confirmed:
         return None
@@ -111,9 +112,9 @@ def problem(target: Target) -> Problem | None:
     )
     if pending:
         summary = "Alarms reach nobody: the subscription is not confirmed."
-        return Problem("watchdog", None, summary, f"Follow the link in AWS's e-mail. {subscribe} sends another.")
+        return Alert("watchdog", None, summary, f"Follow the link in AWS's e-mail. {subscribe} sends another.")
     advice = f"Run {target.command('alerts set')} for chat, or {subscribe} for e-mail."
-    return Problem("watchdog", None, "Alarms reach nobody.", advice)
+    return Alert("watchdog", None, "Alarms reach nobody.", advice)
 
 
 def _fix_webhook(target: Target) -> str:

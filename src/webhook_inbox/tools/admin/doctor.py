@@ -7,37 +7,40 @@ from typing import Literal, NamedTuple
 
 from packaging.version import Version
 
+from webhook_inbox.alerts.checks.facts import PERSISTS_FOR
 from webhook_inbox.aws.clients import AWS_ERRORS
+from webhook_inbox.catch_up import schedule
+from webhook_inbox.catch_up.checks import subscriptions
 from webhook_inbox.config import CANARY
 from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.model.control import CanaryState, Pauses, WatchdogState
 from webhook_inbox.model.event import EventRecord, event_key
 from webhook_inbox.model.versions import UPGRADE
-from webhook_inbox.tools.admin import account, alerts, catch_up, scheduled
+from webhook_inbox.tools.admin import account, alerts, scheduled
 from webhook_inbox.tools.admin.aws_errors import explain, is_denial
 from webhook_inbox.tools.admin.status import queue_backlog, status
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.project import distribution, inspection
 from webhook_inbox.tools.project.inspection import Variables
 from webhook_inbox.units import MINUTE, span
-from webhook_inbox.watchdog import canary, health, source_state
+from webhook_inbox.watchdog import canary, source_state
 
 Verdict = Literal["ok", "warning", "problem", "could not check"]
 _Findings = Iterator[tuple[Verdict, str]]
 
-# A new account gets 10, which one burst of deliveries can use up. An established one has 1,000.
+# An account needs this much concurrency. A new one gets 10, which one burst can use up, and an established one 1,000.
 _ENOUGH_CONCURRENCY = 50
 # The processors get a quarter of the account's limit, so that no backlog can starve the receiver.
 _PROCESSORS_SHARE = 0.25
-# Lambda accepts no fewer.
+# Lambda accepts no lower limit on a queue's workers.
 _FEWEST_WORKERS = 2
 # A stream has a shard for each partition. A new table takes 4,000 writes a second, and a partition takes 1,000.
 _ASSUMED_SHARDS = 4
-# More than this is more likely to overwhelm a database than to be needed.
+# More workers than this are more likely to overwhelm a database than to be needed.
 _MOST_WORKERS_ADVISED = 50
 # AWS says only that a new or changed mapping may take "several minutes" to start polling.
 _MAPPING_STARTS_WITHIN = 10 * MINUTE
-# Covers the cold starts of the receiver and the processor.
+# A canary gets this many seconds, which covers the cold starts of the receiver and the processor.
 _CANARY_WITHIN = 20
 _FIRST_LOOK, _LONGEST_LOOK = 0.25, 5
 _SPOOL_ADVICE = 'Spooled events run up to a minute late. Look for "delivery spooled" in the receiver\'s log.'
@@ -50,7 +53,7 @@ class Finding(NamedTuple):
 
 
 def examine(target: Target, variables: Callable[[], Variables] = dict) -> Iterator[Finding]:
-    """`variables` gives those with which the handlers are loaded."""
+    """Make every check, and yield what each finds. `variables` gives the environment in which the handlers load."""
     checks = _EVERYWHERE if target.is_local else _IN_AWS | _EVERYWHERE
     checks = checks | {"handlers": lambda target: _handlers(target, variables())}
     for name, check in checks.items():
@@ -63,7 +66,7 @@ def examine(target: Target, variables: Callable[[], Variables] = dict) -> Iterat
 
 
 def mapping_starts_within(target: Target) -> float:
-    """How much longer a mapping that the last deploy made may take to start."""
+    """Return how much longer a mapping that the last deploy made may take to start."""
     deployed_at = target.described.updated_at if target.described else 0
     return max(0, deployed_at + _MAPPING_STARTS_WITHIN - target.services.clock())
 
@@ -84,7 +87,7 @@ def _subscription(target: Target) -> _Findings:
 
 
 def _library(target: Target) -> _Findings:
-    theirs, ours = _output(target, "LibraryVersion") or "0.1.0", distribution.version()  # 0.1.0 had no such output.
+    theirs, ours = _output(target, "LibraryVersion"), distribution.version()
     versions = f"The stack runs Webhook Inbox {theirs}, and this command is {ours}."
     if Version(theirs) > Version(ours):
         yield "warning", f"{versions} It will refuse to change the stack. {UPGRADE}"
@@ -99,10 +102,7 @@ def _stream_mapping(target: Target) -> _Findings:
 
 
 def _queue_mapping(target: Target) -> _Findings:
-    if mapping := _output(target, "QueueMapping"):
-        yield from _mapping(target, mapping, "retries and queued jobs never run")
-    else:
-        yield "could not check", "The stack has no run queue yet."
+    return _mapping(target, _output(target, "QueueMapping"), "retries and queued jobs never run")
 
 
 def _mapping(target: Target, mapping: str, consequence: str) -> _Findings:
@@ -156,10 +156,10 @@ def _network(target: Target) -> _Findings:
 
 
 def _alarms(target: Target) -> _Findings:
-    """An alarm outlasts its cause by some minutes, so it is no problem by itself."""
+    """Warn of alarms that are going off. An alarm outlasts its cause by some minutes, so it is not a problem."""
     firing = account.firing_alarms(target.services.clients, target.services.stack.name)
     if firing:
-        yield "warning", f"In alarm: {', '.join(firing)}. Each one's description in CloudWatch says what to do."
+        yield "warning", f"In alarm: {', '.join(firing)}. `inbox explain {firing[0]}` says what to do."
     else:
         yield "ok", "No alarm is going off."
 
@@ -185,7 +185,7 @@ def _secrets(target: Target) -> _Findings:
 
 
 def _canary(target: Target) -> _Findings:
-    """An operator who may not read the canary's key goes by the watchdog's last one."""
+    """Send a canary and wait for it, or judge the watchdog's last one if these credentials may not read its key."""
     services = target.services
     try:
         sent = canary.send(services, CanaryState(), target.post)
@@ -225,7 +225,7 @@ def _watchdogs_canary(target: Target) -> tuple[Verdict, str]:
         late = f"The watchdog's last test event took {span(took)}, so it waited in the spool or behind a backlog."
         return "problem", f"{late} {_SPOOL_ADVICE}"
     age = target.services.clock() - last.finished_at
-    verdict: Verdict = "ok" if age < health.PERSISTS_FOR else "problem"
+    verdict: Verdict = "ok" if age < PERSISTS_FOR else "problem"
     return (
         verdict,
         f"These credentials cannot send a test event. The watchdog's last one was processed {span(age)} ago.",
@@ -268,7 +268,7 @@ def _removed_sources(target: Target) -> _Findings:
 def _handlers(target: Target, variables: Variables) -> _Findings:
     routes = inspection.routes(target.project, target.services.stack.environment, variables)
     yield "ok", "The handlers load, and match the sources in inbox.toml."
-    yield from catch_up.subscriptions(target.services, routes)
+    yield from subscriptions(schedule.states(target.services), routes, target.services.stack.option)
     for handler in scheduled.outdated(target.services, routes):
         retime = target.command(f"retime --handler {handler}")
         yield "warning", f"Jobs of {handler} are waiting for longer than its present settings ask. Run {retime}."

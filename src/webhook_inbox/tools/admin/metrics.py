@@ -1,4 +1,4 @@
-"""Traffic, read from CloudWatch: counting the table's items would cost more with every event stored."""
+"""Reads traffic from CloudWatch, since counting the table's items would cost more with every event stored."""
 
 from datetime import UTC, datetime
 
@@ -7,7 +7,7 @@ from webhook_inbox.runtime.telemetry import NAMESPACE
 
 
 def accepted(clients: Clients, stack: str, source: str, starts: range) -> list[int]:
-    """How many events a source accepted in each period. `starts` holds their Unix times, in whole minutes."""
+    """Count the events that a source accepted in each period. `starts` holds the periods' Unix times."""
     reply = clients("cloudwatch").get_metric_statistics(
         Namespace=NAMESPACE,
         MetricName="Accepted",

@@ -3,25 +3,29 @@
 from collections import Counter
 from contextlib import suppress
 from itertools import islice
+from typing import Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from webhook_inbox.alerts import checks, queue_stats, told
+from webhook_inbox.alerts.announce import Findings
+from webhook_inbox.alerts.catalogue import Alert
+from webhook_inbox.alerts.checks import sources
+from webhook_inbox.alerts.checks.facts import Facts
 from webhook_inbox.aws.clients import AWS_ERRORS
-from webhook_inbox.catch_up import schedule
-from webhook_inbox.catch_up.state import CatchUpState
 from webhook_inbox.config import Source
-from webhook_inbox.model.control import Notes, Pauses, Problem, SourceState, WatchdogState
+from webhook_inbox.model.control import Pauses, WatchdogState
 from webhook_inbox.model.unhandled import Unhandled, type_key
-from webhook_inbox.quarantine.items import Refusals
+from webhook_inbox.quarantine.counters import Refusals
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.tools.admin import alerts
 from webhook_inbox.tools.admin.changes import paused_handlers
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.units import iso
-from webhook_inbox.watchdog import catch_up_problems, health, queue_stats, source_state
+from webhook_inbox.watchdog import source_state
 
-# About 200 KB of the index.
+# Unhandled events are counted among this many of a source's latest, which is about 200 KB of the index.
 _SEARCHED_EVENTS = 1000
 
 
@@ -38,16 +42,30 @@ class SourceReport(Struct, frozen=True, kw_only=True):
     setting_up: bool
     work: queue_stats.QueueStats
     unhandled: int
-    """Among its latest events, those that no handler matched and `app.ignore` does not cover."""
+    """How many of its latest events no handler matched and `app.ignore` does not cover."""
     has_catch_up: bool
     complete_to: str | None
     """The inbox has every event that the sender lists up to this time."""
 
 
+class ProblemReport(Struct, frozen=True, omit_defaults=True):
+    """The fields of an alert that `inbox status --json` and the console show."""
+
+    cause: str
+    source: str | None
+    summary: str
+    advice: str
+    handler: str | None = None
+
+    @classmethod
+    def of(cls, alert: Alert) -> Self:
+        return cls(alert.cause, alert.source, alert.summary, alert.advice, alert.handler)
+
+
 class HealthReport(Struct, frozen=True, kw_only=True):
     healthy: bool
     sources: list[SourceReport]
-    problems: list[Problem]
+    problems: list[ProblemReport]
     spool_seconds: int
     queued: int
     """About how many jobs are waiting for a worker in the run queue."""
@@ -56,90 +74,88 @@ class HealthReport(Struct, frozen=True, kw_only=True):
 
 
 def of_target(target: Target) -> HealthReport:
-    """With the one problem that the watchdog could tell nobody of: that its alarms reach nobody."""
+    """Return the status, with the one problem that the watchdog could tell nobody of: that alerts reach nobody."""
     report = status(target.services, target.created_at)
     with suppress(*AWS_ERRORS):  # The rest is worth having even if SNS cannot say.
         if unheard := alerts.problem(target):
-            return replace(report, healthy=False, problems=[*report.problems, unheard])
+            return replace(report, healthy=False, problems=[*report.problems, ProblemReport.of(unheard)])
     return report
 
 
 def status(services: Services, deployed_at: float = 0) -> HealthReport:
-    """`deployed_at` lets a new stack's watchdog be not yet due."""
-    now, table = services.clock(), services.table
-    state = source_state.with_last_events(services, table.load(WatchdogState()))
+    """Run the watchdog's checks now. `deployed_at` keeps the watchdog of a new stack from counting as late."""
+    facts, findings = _facts(services, deployed_at), Findings()
+    checks.run(facts, ("status", "problem"), findings)
+    state = facts.state
+    paused = services.table.load(Pauses()).sources
+    unhandled = _unhandled(services, state)
+    return HealthReport(
+        healthy=not findings.problems,
+        sources=[
+            _of_source(facts, source, paused, unhandled[name]) for name, source in services.config.sources.items()
+        ],
+        problems=[ProblemReport.of(alert) for alert in findings.problems],
+        spool_seconds=round(facts.spool_seconds or 0),
+        queued=facts.queued,
+        watchdog_ran_at=_iso(state.ran_at),
+        canary_finished_at=_iso(state.canary.finished_at),
+    )
+
+
+def _facts(services: Services, deployed_at: float) -> Facts:
+    state = source_state.with_last_events(services, services.table.load(WatchdogState()))
     with suppress(*AWS_ERRORS):  # A read-only operator goes by what the watchdog last saw of the keys.
         state = source_state.with_keys(services, state)
-    work, spool_seconds = queue_stats.work(services.indexes(state), now), queue_stats.spool_seconds(services)
-    queued = queue_backlog(services)
-    health_check = health.HealthCheck(services.config, services.stack.option, state, now, queued=queued)
-    announced, lost = table.load(Notes()).announced, table.load(Refusals()).sources
-    problems = [*health_check.of_watchdog(deployed_at), *health_check.problems(work, spool_seconds, announced, lost)]
-    caught_up = schedule.states(services)
-    problems = catch_up_problems.replacing_silence([*problems, *catch_up_problems.problems(services, caught_up)])
-    unhandled = _unhandled(services, state)
-    paused = table.load(Pauses()).sources
-    return HealthReport(
-        healthy=not problems,
-        sources=[
-            _of_source(
-                source,
-                state.sources[name],
-                work.get(name, queue_stats.QueueStats()),
-                paused,
-                unhandled[name],
-                caught_up.get(name),
-                now,
-            )
-            for name, source in services.config.sources.items()
-        ],
-        problems=problems,
-        spool_seconds=round(spool_seconds),
-        queued=queued,
-        watchdog_ran_at=iso(state.ran_at) if state.ran_at else None,
-        canary_finished_at=iso(state.canary.finished_at) if state.canary.finished_at else None,
+    return Facts(
+        services,
+        state,
+        told.load(services, state).told,
+        now=services.clock(),
+        losses=services.table.load(Refusals()).sources,
+        spool_seconds=queue_stats.spool_seconds(services),
+        queued=queue_backlog(services),
+        deployed_at=deployed_at,
     )
 
 
 def queue_backlog(services: Services) -> int:
-    """A stack of 0.1.0 has no queue. The table's report is worth having even if SQS cannot say."""
+    """Return the run queue's length, or zero if SQS cannot say, since the rest of a report is still worth having."""
     with suppress(*AWS_ERRORS):
-        return services.queue.backlog() if services.stack.queue else 0
+        return services.queue.backlog()
     return 0
 
 
-def _of_source(
-    source: Source,
-    known: SourceState,
-    work: queue_stats.QueueStats,
-    paused: tuple[str, ...],
-    unhandled: int,
-    caught_up: CatchUpState | None,
-    now: float,
-) -> SourceReport:
+def _of_source(facts: Facts, source: Source, paused: tuple[str, ...], unhandled: int) -> SourceReport:
+    known = facts.state.sources[source.name]
+    catch_up = facts.catch_up.get(source.name)
     return SourceReport(
         source=source.name,
         sender=source.sender.name,
-        silent=health.is_silent(source, known, now),
-        last_event_at=iso(known.last_event_at) if known.last_event_at else None,
-        silence_seconds=round(health.silence_seconds(source, known, now)),
+        silent=sources.is_silent(source, known, facts.now),
+        last_event_at=_iso(known.last_event_at),
+        silence_seconds=round(sources.silence_seconds(source, known, facts.now)),
         silence_limit=source.silence,
         paused=source.name in paused,
         paused_handlers=paused_handlers(paused, source.name),
         has_secret=known.has_key,
-        setting_up=health.is_setting_up(known, now),
-        work=work,
+        setting_up=sources.is_setting_up(known, facts.now),
+        work=facts.work.get(source.name, queue_stats.QueueStats()),
         unhandled=unhandled,
-        has_catch_up=caught_up is not None,
-        complete_to=iso(caught_up.complete_to) if caught_up and caught_up.complete_to else None,
+        has_catch_up=catch_up is not None,
+        complete_to=_iso(catch_up.complete_to) if catch_up else None,
     )
 
 
+def _iso(time: float | None) -> str | None:
+    return iso(time) if time else None
+
+
 def _unhandled(services: Services, state: WatchdogState) -> Counter[str]:
-    """By source. No index holds a finished event's status, so only those of the noted types are read."""
-    noted, indexes, pks = services.table.load(Unhandled()), services.indexes(state), list[str]()
-    sources = dict.fromkeys(filter(noted.of_source, services.config.sources), 0.0)
-    for source, latest in indexes.timeline_of_each(sources, expect=_SEARCHED_EVENTS).items():
-        suspects = (each.pk for each in islice(latest, _SEARCHED_EVENTS) if type_key(source, each.type) in noted.types)
+    """Count each source's unhandled events. No index holds that status, so the events of the listed types are read."""
+    listed = services.table.load(Unhandled())
+    since = {name: 0.0 for name in services.config.sources if listed.of_source(name)}
+    pks: list[str] = []
+    for source, latest in services.indexes(state).timeline_of_each(since, expect=_SEARCHED_EVENTS).items():
+        suspects = (each.pk for each in islice(latest, _SEARCHED_EVENTS) if type_key(source, each.type) in listed.types)
         pks += islice(suspects, queue_stats.COUNTED_UP_TO)
     return Counter(record.source for record in services.table.records(pks) if record.status == "unhandled")

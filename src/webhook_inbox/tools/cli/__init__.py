@@ -25,13 +25,14 @@ SECTIONS = {
     "Set up": {
         "connect": ("connect", "Set up a sender's webhook step by step, and wait for its first delivery."),
         "secret": ("keys", "Set, list and retire the keys that verify a source's deliveries."),
-        "handler-secret": ("handler_secrets", "Set, list and remove the secrets that your handlers read."),
+        "handler-secret": ("keys", "Set, list and remove the secrets that your handlers read."),
         "alerts": ("alerts", "Send alarms and the watchdog's messages to a chat channel."),
         "import": ("id_import", "Record the ids of events that another endpoint has handled, so that none runs here."),
     },
     "Look": {
         "status": ("health", "Show the health of each source, and any problems."),
         "doctor": ("health", "Check a deployment from end to end."),
+        "explain": ("explain", "Say what an alert or an alarm means, and what to do about it."),
         "list": ("events", "List events, latest first."),
         "tail": ("events", "Follow events as they arrive and finish."),
         "show": ("events", "Show one event and its attempts."),
@@ -85,7 +86,7 @@ class _Commands(click.Group):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        """The one place where errors become messages and exit codes."""
+        """Run the command. This is the one place where errors become messages and exit codes."""
         try:
             return super().invoke(ctx)
         except (ConfigError, InboxError) as error:

@@ -1,4 +1,4 @@
-"""alerts set, test and remove."""
+"""The commands `alerts set`, `alerts test` and `alerts remove`."""
 
 from typing import get_args
 
@@ -8,7 +8,7 @@ from webhook_inbox.alerts.chat import ChatFormat, Webhook
 from webhook_inbox.errors import InboxError
 from webhook_inbox.tools.admin import alerts, audit
 from webhook_inbox.tools.admin.target import Target
-from webhook_inbox.tools.cli import options, output, prompts
+from webhook_inbox.tools.cli import options, output
 
 
 @click.group("alerts")
@@ -22,7 +22,7 @@ def alerts_group() -> None:
     type=click.Choice(get_args(ChatFormat), case_sensitive=False),
     help="Write messages in this format. By default, it is chosen from the URL.",
 )
-@prompts.no_secret_argument
+@options.no_secret_argument
 @options.on_stack
 def set_webhook(target: Target, as_json: bool, format: ChatFormat | None) -> None:
     """Set the URL of the chat webhook.
@@ -31,7 +31,7 @@ def set_webhook(target: Target, as_json: bool, format: ChatFormat | None) -> Non
     """
     alerts.check_has_notifier(target)
     options.begin_change(target)
-    webhook = alerts.webhook(prompts.value("Webhook URL"), format)
+    webhook = alerts.webhook(output.ask_secret("Webhook URL"), format)
     alerts.store(target, webhook)
     text = f"Alerts go to this webhook, in the {webhook.format} format. Try it with {target.command('alerts test')}."
     output.result(as_json, {"format": webhook.format}, text)

@@ -1,4 +1,4 @@
-"""status and doctor."""
+"""The commands `status` and `doctor`."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -6,6 +6,8 @@ from contextlib import suppress
 import click
 import msgspec
 
+from webhook_inbox.alerts import catalogue
+from webhook_inbox.alerts.queue_stats import COUNTED_UP_TO, QueueStats
 from webhook_inbox.aws.clients import AWS_ERRORS
 from webhook_inbox.model.job import DEFAULT_HANDLER
 from webhook_inbox.tools.admin import quarantine
@@ -13,11 +15,9 @@ from webhook_inbox.tools.admin import status as statuses
 from webhook_inbox.tools.admin.status import HealthReport, SourceReport
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
-from webhook_inbox.tools.cli.events import when
 from webhook_inbox.tools.cli.keys import in_quarantine
-from webhook_inbox.tools.cli.output import Cell
+from webhook_inbox.tools.cli.output import Cell, when
 from webhook_inbox.units import span
-from webhook_inbox.watchdog.queue_stats import COUNTED_UP_TO, QueueStats
 
 _VERDICT_STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red", "could not check": "dim"}
 
@@ -53,14 +53,16 @@ def _print_status(found: HealthReport) -> None:
     if found.queued:
         output.note(f"In the run queue: about {output.plural(found.queued, 'job')}.")
     for problem in found.problems:
-        output.say((problem.summary, "bold red"), problem.advice)
+        output.say((problem.summary, "bold red"), problem.advice, (catalogue.more_help(problem.cause), "dim"))
     if found.healthy:
         output.say(("Healthy.", "green"))
 
 
 def _row(source: SourceReport, found: HealthReport) -> list[Cell]:
     causes = [problem.cause for problem in found.problems if problem.source == source.source]
-    notes = ["paused"] * source.paused + [f"{name} paused" for name in source.paused_handlers]
+    notes = [f"{name} paused" for name in source.paused_handlers]
+    if source.paused:
+        notes.insert(0, "paused")
     if not (causes or notes) and source.setting_up:
         notes = ["setting up" if source.has_secret else "needs a secret"]
     counts = _counts(source.work, source.unhandled)
@@ -68,23 +70,31 @@ def _row(source: SourceReport, found: HealthReport) -> list[Cell]:
 
 
 def _handler_rows(source: SourceReport, found: HealthReport) -> Iterator[list[Cell]]:
-    """For each handler that has open work or is paused, unless that is only the default one."""
+    """Yield a row for each handler that has open work or is paused, unless that is only the default one."""
     names = sorted({*source.work.handlers, *source.paused_handlers})
-    for name in names if names != [DEFAULT_HANDLER] else ():
+    if names == [DEFAULT_HANDLER]:
+        return
+    for name in names:
         work = source.work.handlers.get(name, QueueStats())
         causes = [each.cause for each in found.problems if (each.source, each.handler) == (source.source, name)]
-        notes = ["paused"] * (source.paused or name in source.paused_handlers)
-        state = _state(causes, notes) if name != DEFAULT_HANDLER else "-"  # Its problems are told as the source's.
+        notes = ["paused"] if source.paused or name in source.paused_handlers else []
+        # The default handler's problems are shown in the source's own row.
+        state = "-" if name == DEFAULT_HANDLER else _state(causes, notes)
         yield [f"{source.source}/{name}", "-", state, "-", *_counts(work, 0)]
 
 
 def _state(causes: Sequence[str], notes: list[str]) -> Cell:
-    return ", ".join(dict.fromkeys([*causes, *notes])) or "ok", "bold red" if causes else "cyan" if notes else "green"
+    text = ", ".join(dict.fromkeys([*causes, *notes]))
+    if causes:
+        return text, "bold red"
+    if notes:
+        return text, "cyan"
+    return "ok", "green"
 
 
 def _counts(work: QueueStats, unhandled: int) -> list[str]:
     counts = (work.ready + work.limited, work.retrying, work.held, work.failed, unhandled, work.scheduled)
-    return [f"{number}{'+' * (number >= COUNTED_UP_TO)}" for number in counts]
+    return [f"{number}+" if number >= COUNTED_UP_TO else str(number) for number in counts]
 
 
 @click.command()

@@ -5,15 +5,15 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from webhook_inbox.alerts import queue_stats
 from webhook_inbox.runtime.parallel import fan_out
 from webhook_inbox.tools.admin import metrics, status
 from webhook_inbox.tools.admin.target import Target
+from webhook_inbox.tools.console.connection import Routes
 from webhook_inbox.tools.console.queries import Query, Span, read
-from webhook_inbox.tools.console.routes import Routes
 from webhook_inbox.units import HOUR, MINUTE, seconds
-from webhook_inbox.watchdog import queue_stats
 
-# About fifty bars to a chart.
+# Each span has a period that gives its chart about fifty bars.
 _PERIODS: dict[Span, int] = {"1h": MINUTE, "24h": 30 * MINUTE, "7d": 3 * HOUR}
 
 

@@ -41,8 +41,9 @@ function problem({ cause, source, handler, summary, advice }) {
   const key = `${cause} ${source} ${handler}`;
   // A traceback has several lines.
   const words = advice.includes("\n") ? h("pre.advice", {}, advice) : h("span.advice", {}, prose(advice));
+  const help = h("span.help", {}, prose(`For more help, run \`inbox explain ${cause}\`.`));
   return h("div.notice", {},
-    h("div", {}, h("strong", {}, summary), " ", words),
+    h("div", {}, h("strong", {}, summary), " ", words, " ", help),
     AFFECTED[cause] && button("", key, () => showEvents({ source, handler, status: AFFECTED[cause] }), "Show events"),
     cause === "refusing" && button("", key, showQuarantine, "Show quarantine"),
     cause === "paused" && button("", key, () => resume(source, handler), "Resume"));

@@ -1,4 +1,4 @@
-"""What the table and the bucket say about the inbox now. Its reads do not grow with the events stored."""
+"""Counts the jobs that are waiting or have failed, with reads that do not grow with the number of events stored."""
 
 from collections import defaultdict
 from itertools import islice
@@ -15,7 +15,7 @@ from webhook_inbox.runtime.indexes import DueEntry, Indexes
 from webhook_inbox.runtime.scheduler import RUNNABLE
 from webhook_inbox.runtime.services import Services
 
-# Queues are counted up to here; past it a count means "at least".
+# A queue is counted up to this many jobs, so a count of this size means "at least".
 COUNTED_UP_TO = 100
 _COUNTS = ("ready", "retrying", "scheduled", "limited", "held", "failed")
 _TIMES = ("backlog_seconds", "failing_seconds", "held_seconds", "longest_wait")
@@ -28,13 +28,13 @@ class QueueStats(Struct, frozen=True):
     retrying: int = 0
     scheduled: int = 0
     limited: int = 0
-    """Waiting for their handler's `concurrency`."""
+    """How many jobs are waiting for their handler's `concurrency`."""
     held: int = 0
     failed: int = 0
     backlog_seconds: float = 0
     """How long the oldest event that could run has been waiting."""
     failing_seconds: float = 0
-    """How long the event that has been failing longest has been."""
+    """How long the oldest failing event has been failing."""
     held_seconds: float = 0
     """How long a pause has held events."""
     longest_wait: float = 0
@@ -42,21 +42,37 @@ class QueueStats(Struct, frozen=True):
     handlers: dict[str, "QueueStats"] = {}
 
 
-def work(indexes: Indexes, now: float) -> dict[str, QueueStats]:
-    """By source, including any that has left inbox.toml."""
-    found = defaultdict[str, defaultdict[str, list[QueueStats]]](lambda: defaultdict(list))
+Queues = dict[DueQueue, list[DueEntry]]
+
+
+def read(indexes: Indexes) -> Queues:
+    """Return a sample of each queue of unfinished or failed jobs: the job that is due first, and those due last.
+
+    Retries back off, so the job that has waited longest is in that sample.
+    """
     heads = indexes.queues()
     counted = (queue for queue in heads if queue.source != CANARY and queue.lane in (*RUNNABLE, "failed"))
+    queues = {}
     for queue, latest in indexes.due_of_each(counted, latest_first=True, expect=COUNTED_UP_TO).items():
-        stats = _of_queue(queue, heads[queue], list(islice(latest, COUNTED_UP_TO)), now)
-        found[queue.source][queue.handler or DEFAULT_HANDLER].append(stats)
-    totals = {source: {name: _total(each) for name, each in sorted(found[source].items())} for source in sorted(found)}
-    return {source: replace(_total(list(handlers.values())), handlers=handlers) for source, handlers in totals.items()}
+        queues[queue] = [heads[queue], *islice(latest, COUNTED_UP_TO)]
+    return queues
+
+
+def by_source(queues: Queues, now: float) -> dict[str, QueueStats]:
+    """Add the queues up for each source and each of its handlers, including a source that has left inbox.toml."""
+    found = defaultdict[str, defaultdict[str, list[QueueStats]]](lambda: defaultdict(list))
+    for queue, (head, *latest) in queues.items():
+        found[queue.source][queue.handler or DEFAULT_HANDLER].append(_of_queue(queue, head, latest, now))
+    totals = {}
+    for source in sorted(found):
+        handlers = {name: _total(parts) for name, parts in sorted(found[source].items())}
+        totals[source] = replace(_total(list(handlers.values())), handlers=handlers)
+    return totals
 
 
 def _of_queue(queue: DueQueue, head: DueEntry, entries: list[DueEntry], now: float) -> QueueStats:
-    """Waits back off, so the oldest job is the one due first or among those due last."""
-    count, age = len(entries), max(0, now - min(entry.since for entry in (head, *entries)))
+    count = len(entries)
+    age = max(0, now - min(entry.since for entry in (head, *entries)))
     match queue.lane:
         case "ready":
             wait = max(0, *(entry.due_at - now for entry in (head, *entries)))
@@ -78,5 +94,6 @@ def _total(parts: list[QueueStats]) -> QueueStats:
 
 
 def spool_seconds(services: Services) -> float:
+    """Return the age of the oldest spooled event, or zero if the spool is empty."""
     oldest = next(services.spool.object_keys(page=1), None)
     return max(0, services.clock() - s3.written_at(oldest)) if oldest else 0
