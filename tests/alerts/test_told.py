@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.model import formats
-from tests.support import SHOP, counting, items, minutes, send, signed, stored, subjects
+from tests.support import SHOP, counting, items, minutes, send, signed, subjects
 from webhook_inbox import RetryLater
 from webhook_inbox.model.control import SourcePolicies
 from webhook_inbox.quarantine import counters
@@ -24,13 +24,14 @@ TOML = SHOP + "silence = false\n"
 )
 def test_an_upgrade_repeats_no_alert_and_still_clears_it(inbox, app, version, cleared):
     formats.restore(inbox, formats.load(version))
+    operator = inbox.engine.operator
     announced = [item.get("announced") for kind in ("watch", "notes") for item in items(inbox, kind)]
     minutes(inbox, 2, process=False)
     assert [each for each in subjects(inbox) if "failed" in each or "unhandled" in each] == []
 
     for item in items(inbox):
-        if item.get("status") == {"S": "failed"} and "id" in item:
-            changes.discard(inbox.engine.operator, stored(inbox, "shop", item["id"]["S"]))
+        if item.get("status") == {"S": "failed"}:
+            changes.discard(operator, operator.table.event(item["pk"]["S"]).record)
     minutes(inbox, 1, process=False)
     assert [each for each in subjects(inbox) if "failed" in each] == [
         f"Cleared: {name} has no failed events" for name in cleared

@@ -2,7 +2,6 @@
 
 import pytest
 from msgspec.structs import replace
-from webhook_inbox.model.path_checks import Paths
 
 from tests.model import formats
 from tests.support import deliver, everything_stored, objects, send, signed
@@ -18,6 +17,7 @@ from webhook_inbox.model.erasures import ErasureProgress
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.job import JobRecord
 from webhook_inbox.model.locks import Lock
+from webhook_inbox.model.path_checks import Paths
 from webhook_inbox.model.rates import Rate
 from webhook_inbox.model.unhandled import Unhandled
 from webhook_inbox.processor.secrets import provide_secrets
