@@ -110,6 +110,3 @@ class Readmission:
             # The event counts as ready from now, so that its time in quarantine is not reported as a backlog.
             events.append(replace(event, record=replace(event.record, ready_at=now, due_at=now + FIRST_WAKE_DELAY)))
         return events
-
-
-Release = Readmission

@@ -124,8 +124,6 @@ REASONS = {
 }
 
 REFUSAL_REASONS = {name: reason.explanation for name, reason in REASONS.items()}
-JUNK = tuple(name for name, reason in REASONS.items() if reason.is_junk)
-RECOVERABLE = tuple(name for name, reason in REASONS.items() if reason.is_recoverable)
 
 
 def reason_named(name: str) -> RefusalReason:

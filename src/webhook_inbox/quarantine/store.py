@@ -59,8 +59,6 @@ class Recheck(Format2Item, frozen=True, kw_only=True, tag="recheck"):
     """How many requests with a new event this pass has readmitted so far. A pass may take several runs."""
     known: int = 0
     """How many requests with no new event this pass has readmitted so far."""
-    warned_at: float = 0
-    """When the owner was last told of requests that were soon to be deleted."""
     alerted_at: float = 0
     """The last time at which the source had an alert that a wrong key could explain."""
 
