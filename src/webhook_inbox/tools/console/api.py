@@ -1,20 +1,33 @@
-"""Lists the calls that the page can make.
+"""Lists the calls that the page can make, and answers those about sources and the audit trail.
 
 Each call takes the target and the page's values. It returns bytes, or a value that is sent as JSON.
 """
 
 from collections.abc import Callable
+from datetime import UTC, datetime
 from functools import partial
+from typing import Any
 
+import msgspec
+from msgspec import Struct
+
+from webhook_inbox.alerts import queue_stats
 from webhook_inbox.api.app import App
+from webhook_inbox.aws.clients import Clients
+from webhook_inbox.runtime.parallel import fan_out
+from webhook_inbox.runtime.telemetry import NAMESPACE
+from webhook_inbox.tools.admin import status
 from webhook_inbox.tools.admin.target import Target
-from webhook_inbox.tools.console import detail, listing, overview, pauses, refused
+from webhook_inbox.tools.console import detail, listing, pauses, refused
 from webhook_inbox.tools.console.bulk import BulkChanges
 from webhook_inbox.tools.console.catch_up import CatchUps
 from webhook_inbox.tools.console.connection import Routes
-from webhook_inbox.tools.console.queries import Query
+from webhook_inbox.tools.console.queries import Query, Span, read
+from webhook_inbox.units import HOUR, MINUTE, seconds
 
 Call = Callable[[Target, Query], object]
+# Each span has a period that gives its chart about fifty bars.
+_PERIODS: dict[Span, int] = {"1h": MINUTE, "24h": 30 * MINUTE, "7d": 3 * HOUR}
 
 
 class Api:
@@ -22,8 +35,8 @@ class Api:
         routes, catch_ups = Routes(load_routes), CatchUps()
         self.bulk = BulkChanges(routes)
         self.reads: dict[str, Call] = {
-            "GET /api/status": partial(overview.health, routes),
-            "GET /api/traffic": overview.traffic,
+            "GET /api/status": partial(_health, routes),
+            "GET /api/traffic": _traffic,
             "GET /api/handlers": partial(pauses.handlers_of, routes),
             "GET /api/events": listing.selected,
             "GET /api/count": listing.count,
@@ -51,3 +64,52 @@ class Api:
             "POST /api/bulk/stop": self.bulk.stop,
         }
         """These calls take no arguments, so they work even while the target cannot be reached."""
+
+
+class Chart(Struct):
+    span: Span = "24h"
+
+
+def _health(routes: Routes, target: Target, _: Query) -> dict[str, Any]:
+    report = status.of_target(target)
+    stack = target.services.stack
+    problems = list(filter(None, (routes.problem(target), *report.problems)))
+    return msgspec.structs.asdict(report) | {
+        "healthy": not problems,
+        "problems": problems,
+        "stack": stack.name,
+        "option": stack.option,
+        "counted_up_to": queue_stats.COUNTED_UP_TO,
+    }
+
+
+def _traffic(target: Target, query: Query) -> dict[str, Any]:
+    services = target.services
+    span = read(query, Chart).span
+    period = _PERIODS[span]
+    end = (int(services.clock()) // period + 1) * period
+    starts = range(end - int(seconds(span)), end, period)
+    sources = list(services.config.sources)
+    counts = fan_out(lambda source: _accepted(services.clients, services.stack.name, source, starts), sources)
+    return {"start": starts.start, "period": period, "counts": dict(zip(sources, counts, strict=True))}
+
+
+def _accepted(clients: Clients, stack: str, source: str, starts: range) -> list[int]:
+    """Count the events that a source accepted in each period. `starts` holds the periods' Unix times.
+
+    The counts come from CloudWatch, since counting the table's items would cost more with every event stored.
+    """
+    reply = clients("cloudwatch").get_metric_statistics(
+        Namespace=NAMESPACE,
+        MetricName="Accepted",
+        Dimensions=[{"Name": "Stack", "Value": stack}, {"Name": "Source", "Value": source}],
+        StartTime=datetime.fromtimestamp(starts.start, UTC),
+        EndTime=datetime.fromtimestamp(starts.stop, UTC),
+        Period=starts.step,
+        Statistics=["Sum"],
+    )
+    # Each point is added to the period that contains it, because the emulator does not align its points to StartTime.
+    counts = [0] * len(starts)
+    for point in reply["Datapoints"]:
+        counts[int(point["Timestamp"].timestamp() - starts.start) // starts.step] += round(point["Sum"])
+    return counts

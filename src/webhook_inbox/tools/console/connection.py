@@ -9,8 +9,8 @@ from botocore.exceptions import ConnectionError, HTTPClientError
 
 from webhook_inbox.api.app import App
 from webhook_inbox.errors import ConfigError, InboxError
-from webhook_inbox.model.control import Problem
 from webhook_inbox.tools.admin import aws_errors
+from webhook_inbox.tools.admin.status import ProblemReport
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.units import MINUTE
 
@@ -80,14 +80,14 @@ class Routes:
             raise ConfigError(loaded)
         return loaded
 
-    def problem(self, target: Target) -> Problem | None:
+    def problem(self, target: Target) -> ProblemReport | None:
         """Return a problem if `inbox dev` cannot load the handlers. A deployed stack does not run the local files."""
         if not target.is_local:
             return None
         loaded = self._current(target)
         if not isinstance(loaded, str):
             return None
-        return Problem("stuck", None, "No event can run until the handlers are fixed and saved.", loaded)
+        return ProblemReport("stuck", None, "No event can run until the handlers are fixed and saved.", loaded)
 
     def _current(self, target: Target) -> App | str:
         """Return the routes, or the message of the error that stops them from loading."""
