@@ -5,6 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.catch_up.stand_ins import KEY, serving
+from webhook_inbox.alerts.checks.catch_up import of_source
 from webhook_inbox.catch_up.scan import STAY_BEHIND, catch_up
 from webhook_inbox.catch_up.state import blank_state
 from webhook_inbox.catch_up.vendors import CLIENTS, client_for
@@ -12,7 +13,6 @@ from webhook_inbox.config import inbox_toml
 from webhook_inbox.model import retention
 from webhook_inbox.model.event import new_event
 from webhook_inbox.units import DAY
-from webhook_inbox.watchdog.catch_up_problems import problems
 
 
 class Shop:
@@ -75,7 +75,7 @@ class Shop:
 
     @property
     def problems(self):
-        return {each.cause: each for each in problems(self.services, {"shop": self.state})}
+        return {each.cause: each for each in of_source(self.services, "shop", self.state)}
 
 
 @pytest.fixture
