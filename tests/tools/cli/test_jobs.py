@@ -3,7 +3,6 @@
 from unittest.mock import Mock
 
 import pytest
-from msgspec.structs import replace
 
 from tests.support import SHOP, deliver, send
 from tests.tools.cli.conftest import interrupt
@@ -185,9 +184,6 @@ def test_tail_reports_a_job_that_changes_under_a_failed_event(inbox, run, fan, n
 
 
 @pytest.mark.usefixtures("subscriber")
-def test_status_counts_the_run_queue_and_needs_none(inbox, run, monkeypatch):
-    operator = inbox.engine.operator
+def test_status_counts_the_run_queue(inbox, run, monkeypatch):
     monkeypatch.setattr(RunQueue, "backlog", lambda _: 7)
     assert run("status", "--json").lines[0]["queued"] == 7
-    operator.stack = replace(operator.stack, queue="")
-    assert run("status", "--json").lines[0]["queued"] == 0

@@ -5,6 +5,7 @@ from datetime import datetime
 
 import click
 
+from webhook_inbox.alerts.checks.catch_up import of_finding
 from webhook_inbox.catch_up import schedule
 from webhook_inbox.catch_up.state import Scan
 from webhook_inbox.config import Source
@@ -15,7 +16,6 @@ from webhook_inbox.tools.admin import audit
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
 from webhook_inbox.units import MINUTE, iso, span
-from webhook_inbox.watchdog.catch_up_problems import explain
 
 # The pause between two readings of a run's progress doubles from the first of these to the second.
 _FIRST_LOOK, _LOOK_EVERY = 0.1, 2.0
@@ -56,7 +56,8 @@ def catch_up_now(
     if scan.recovered:
         audit.record(target, "catch-up", scan.recovered, source=source.name)
     for finding in scan.findings:
-        output.note(" ".join(explain(source, settings, finding, services.stack.option)), "red")
+        alert = of_finding(source, settings, finding, services.stack.option)
+        output.note(f"{alert.summary} {alert.advice}", "red")
     if scan.findings:
         raise click.exceptions.Exit(1)
 

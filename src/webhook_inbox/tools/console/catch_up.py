@@ -8,6 +8,7 @@ import time
 
 from msgspec import Struct
 
+from webhook_inbox.alerts.checks.catch_up import of_finding
 from webhook_inbox.catch_up import schedule
 from webhook_inbox.config import Source
 from webhook_inbox.errors import InboxError
@@ -15,7 +16,6 @@ from webhook_inbox.tools.admin import audit
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.console.background import Report, noting_errors
 from webhook_inbox.tools.console.queries import Filters, OfSource, Query, read
-from webhook_inbox.watchdog.catch_up_problems import explain
 
 # Reading a run's progress once a second is often enough for someone who is watching.
 _LOOK_EVERY = 1.0
@@ -77,7 +77,8 @@ def _follow(target: Target, source: Source, request: schedule.Request, run: Run)
         settings = schedule.settings_of(services, source)
         run.listed, run.missing, run.recovered = scan.listed, scan.missing, scan.recovered
         run.period, run.left_out = schedule.period_of(scan), schedule.left_out_of(scan)
-        run.problems = tuple(" ".join(explain(source, settings, each, services.stack.option)) for each in scan.findings)
+        alerts = [of_finding(source, settings, each, services.stack.option) for each in scan.findings]
+        run.problems = tuple(f"{alert.summary} {alert.advice}" for alert in alerts)
         if scan.recovered:
             audit.record(target, "catch-up", scan.recovered, source=source.name, via="console")
     run.is_over = True
