@@ -1,9 +1,13 @@
 """A problem is cleared only when it is over."""
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support import SHOP, deliver, failing, metric, minutes, send, stored, subjects
 from webhook_inbox import PermanentError, Retry
+from webhook_inbox.alerts.checks.facts import Facts
+from webhook_inbox.catch_up.state import Finding, blank_state
+from webhook_inbox.config import CatchUp
 from webhook_inbox.runtime.indexes import Indexes
 from webhook_inbox.tools.admin import changes
 from webhook_inbox.tools.admin.status import status
@@ -134,3 +138,13 @@ def test_a_backlog_that_turns_out_to_be_stuck_has_not_caught_up(inbox, errors, m
         minutes(inbox, 8, process=False)
     minutes(inbox, 1, process=False)
     assert subjects(inbox) == ["Problem: processing is behind", "Problem: processing is stuck"]
+
+
+def test_a_refused_catch_up_clears_nothing_that_it_could_not_look_at(inbox, app, monkeypatch):
+    source = replace(inbox.engine.config.sources["shop"], catch_up=CatchUp())
+    inbox.engine.configure(replace(inbox.engine.config, sources={"shop": source}))
+    for cause in ("endpoint-off", "request-refused", "key-refused"):
+        state = replace(blank_state("shop"), findings=(Finding(cause, inbox.clock()),))
+        monkeypatch.setattr(Facts, "catch_up", {"shop": state})
+        minutes(inbox, 1, process=False)
+    assert [subject.partition(":")[0] for subject in subjects(inbox)] == ["Problem"] * 3

@@ -6,8 +6,8 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from webhook_inbox.alerts import queue_stats, told
-from webhook_inbox.alerts.announce import Announcer, Findings
+from webhook_inbox.alerts import queue_stats
+from webhook_inbox.alerts.announce import Announcer, Findings, load_record
 from webhook_inbox.chunks import chunks
 from webhook_inbox.model.control import SourceState, WatchdogState
 from webhook_inbox.model.item import random_id
@@ -32,7 +32,7 @@ class WatchdogRun:
 
     @cached_property
     def announcer(self) -> Announcer:
-        return Announcer(self.services, told.load(self.services, self.state))
+        return Announcer(self.services, load_record(self.services, self.state))
 
     @cached_property
     def queue_backlog(self) -> int:

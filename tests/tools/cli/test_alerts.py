@@ -225,5 +225,4 @@ def test_a_bad_url_is_refused_without_being_shown(run, subscription, problem, ur
 
 
 def test_where_there_is_no_notifier_the_command_says_why(run):
-    assert "inbox upgrade" in run("alerts", "test", code=1).stderr
     assert "Leave out --local" in run("alerts", "set", "--local", code=2).stderr

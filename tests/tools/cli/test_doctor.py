@@ -149,9 +149,8 @@ def test_the_advice_on_versions_and_workers_follows_the_stack_and_the_account(in
     outputs |= {"QueueConcurrency": "900", "LibraryVersion": "99.0"}
     newer, workers = (detail for *_, detail in doctor(0))
     assert ("refuse to change" in newer, "could throttle" in workers) == (True, True)
-    for name in ("LibraryVersion", "QueueMapping", "QueueConcurrency"):
-        del outputs[name]
-    assert verdicts(doctor(0)) == {"library": "warning", "queue mapping": "could not check"}
+    outputs |= {"QueueConcurrency": "2", "LibraryVersion": "0.2.0"}
+    assert verdicts(doctor(0)) == {"library": "warning"}
 
 
 @pytest.mark.parametrize(

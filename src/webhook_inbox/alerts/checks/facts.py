@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from webhook_inbox.alerts import queue_stats
-from webhook_inbox.alerts.announce import Unchanged
+from webhook_inbox.alerts.announce import Told, Unchanged
 from webhook_inbox.alerts.catalogue import Alert
-from webhook_inbox.alerts.told import Told
 from webhook_inbox.catch_up import schedule
 from webhook_inbox.catch_up.state import CatchUpState
 from webhook_inbox.model.control import WatchdogState

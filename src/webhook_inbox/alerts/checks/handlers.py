@@ -5,11 +5,10 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from webhook_inbox.alerts.announce import Unchanged
+from webhook_inbox.alerts.announce import Told, Unchanged
 from webhook_inbox.alerts.catalogue import Alert, key_of
 from webhook_inbox.alerts.checks.facts import PERSISTS_FOR, Facts, check
 from webhook_inbox.alerts.queue_stats import COUNTED_UP_TO, QueueStats
-from webhook_inbox.alerts.told import Told
 from webhook_inbox.config import Source
 from webhook_inbox.model import lifecycle, retention
 from webhook_inbox.model.event import EventRecord

@@ -8,8 +8,8 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from webhook_inbox.alerts import checks, queue_stats, told
-from webhook_inbox.alerts.announce import Findings
+from webhook_inbox.alerts import checks, queue_stats
+from webhook_inbox.alerts.announce import Findings, load_record
 from webhook_inbox.alerts.catalogue import Alert
 from webhook_inbox.alerts.checks import sources
 from webhook_inbox.alerts.checks.facts import Facts
@@ -109,7 +109,7 @@ def _facts(services: Services, deployed_at: float) -> Facts:
     return Facts(
         services,
         state,
-        told.load(services, state).told,
+        load_record(services, state).told,
         now=services.clock(),
         losses=services.table.load(Refusals()).sources,
         spool_seconds=queue_stats.spool_seconds(services),
