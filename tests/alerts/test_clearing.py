@@ -141,7 +141,7 @@ def test_a_backlog_that_turns_out_to_be_stuck_has_not_caught_up(inbox, errors, m
 
 
 def test_a_refused_catch_up_clears_nothing_that_it_could_not_look_at(inbox, app, monkeypatch):
-    source = replace(inbox.engine.config.sources["shop"], catch_up=CatchUp())
+    source = replace(inbox.engine.config.sources["shop"], catch_up=CatchUp(every=900))
     inbox.engine.configure(replace(inbox.engine.config, sources={"shop": source}))
     for cause in ("endpoint-off", "request-refused", "key-refused"):
         state = replace(blank_state("shop"), findings=(Finding(cause, inbox.clock()),))

@@ -70,11 +70,3 @@ class SourcePolicies(Format2Item, frozen=True, kw_only=True, tag="notes"):
 
 
 Notes = SourcePolicies
-
-
-class Problem(Struct, frozen=True, omit_defaults=True):
-    cause: str
-    source: str | None
-    summary: str
-    advice: str
-    handler: str | None = None
