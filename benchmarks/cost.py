@@ -15,7 +15,6 @@ from benchmarks.services import Call
 from webhook_inbox.aws.clients import Clients
 from webhook_inbox.catch_up import schedule
 from webhook_inbox.config import CANARY
-from webhook_inbox.model.event import EventRecord
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.runtime.store import Store
 from webhook_inbox.tools.isolation import dummy_session
@@ -81,8 +80,8 @@ class _Meter:
 
     def _removal(self, pk: str) -> Usage:
         """Return the calls with which the watchdog removes a body from S3, once its retention is over."""
-        if record := self._later.table.get(EventRecord, pk):
-            self._later.clean(record)
+        for event in self._later.table.events([pk]):
+            self._later.clean(event)
         return prices.billed(self._rig.endpoint.take_calls())
 
 
@@ -157,7 +156,7 @@ def _catch_up(rig: Rig, receiver: Function, megabytes: int) -> None:
             for warmth in ("cold", "warm"):
                 request = schedule.Request("listed", f"{name}-{warmth}", since=time.time() - HOUR / 2)
                 rig.endpoint.take_calls()
-                operator.table.put(schedule.event_for(operator, request))
+                operator.store.add(schedule.event_for(operator, request))
                 asked = prices.billed(rig.endpoint.take_calls())
                 runs = rig.processed(processor, batch_of(rig.endpoint.take_stream()))
         if f'"listed":{len(ids)},"missing":0' not in runs[-1].log:

@@ -7,7 +7,7 @@ from benchmarks import prices, report, samples
 from benchmarks.report import Target
 from benchmarks.rig import Rig
 from webhook_inbox.aws.clients import RECEIVER, Clients
-from webhook_inbox.quarantine.items import MOST_REQUESTS
+from webhook_inbox.quarantine.counters import MOST_REQUESTS
 from webhook_inbox.receiver.handler import Receiver
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.tools.isolation import dummy_session

@@ -16,6 +16,7 @@ from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.config import Config
 from webhook_inbox.model import lifecycle, retention
 from webhook_inbox.model.event import new_event
+from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.runtime.store import compress
 
 _random = random.Random(1)
@@ -151,12 +152,13 @@ FORMATS: dict[str, Callable[[int], bytes]] = {
 def finished(config: Config, number: int, *, failed: bool = False) -> Item:
     """Return a finished event of the source "payments", as the table holds it."""
     then, body = time.time() - 60 - number, compress(stripe_event().replace(b"customer@", b"person%d@" % number))
-    record = replace(new_event("payments", f"evt_{number}", then, config.shards), body=body, rev="1")
+    record = replace(new_event("payments", f"evt_{number}", then, config.shards), body=body)
+    if not failed:
+        record = retention.start(replace(record, status="done", finished_at=then), then, config.retention)
+    [job] = EventJobs.new(record).jobs.values()
     if failed:
-        record = lifecycle.fail(record, then, "it ran out of attempts")
-    else:
-        record = retention.close(record, "done", then, config.retention)
-    return attributes.encode(record) | {"body": {"B": b64encode(body).decode()}}
+        job = lifecycle.fail(job, then, "it ran out of attempts")
+    return attributes.encode(replace(job, rev="1")) | {"body": {"B": b64encode(body).decode()}}
 
 
 def batch(events: int) -> bytes:

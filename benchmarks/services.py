@@ -11,7 +11,7 @@ from benchmarks import billing
 from benchmarks.billing import Index, Item
 from webhook_inbox.aws.dynamodb.attributes import job_key
 from webhook_inbox.model.item import ONLY_ITEM
-from webhook_inbox.model.job import TIMED
+from webhook_inbox.model.statuses import TIMED
 
 Json = dict[str, Any]
 # DynamoDB ends a page at 1 MB, which is about this many ordinary events.

@@ -22,7 +22,7 @@ with atheris.instrument_imports(include=["webhook_inbox"]):
     from webhook_inbox.senders.compose.sign import compose
     from webhook_inbox.senders.declare import catalogue
     from webhook_inbox.senders.verify.keys import generate_key, local_certificates
-    from webhook_inbox.tools.local.gateway_events import event_for
+    from webhook_inbox.tools.local.invocation import event_for
 
 NOW, URL = 1_800_000_000, "https://hooks.example.com/in"
 SENDERS = [catalogue.resolve(name, {}, {}) for name in catalogue.builtin()]

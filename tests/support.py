@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from botocore.awsrequest import AWSResponse
 from botocore.exceptions import ReadTimeoutError
 
+from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.senders import Delivery
 from webhook_inbox.tools.admin import events
 
@@ -39,9 +40,21 @@ def send(inbox, event_id, source="shop", **fields):
     return stored(inbox, source, event_id)
 
 
+class Stored(EventJobs):
+    """An event that also has the fields of its record and, if it has only one, of its job."""
+
+    @property
+    def job(self):
+        [job] = self.jobs.values()
+        return job
+
+    def __getattr__(self, name):
+        return getattr(self.record if hasattr(self.record, name) else self.job, name)
+
+
 def stored(inbox, source, event_id):
-    """Return the event's whole record, of which the fixture shows only a part."""
-    return events.find(inbox.engine.operator, source, event_id)
+    """Return the whole event, of which the fixture shows only a part."""
+    return Stored(*events.find(inbox.engine.operator, source, event_id))
 
 
 def noise(size):

@@ -13,7 +13,8 @@ from tests.conftest import ROOT
 from tests.senders.test_docs_page import table
 from webhook_inbox import forward
 from webhook_inbox.alerts import catalogue
-from webhook_inbox.model.job import Outcome, Status
+from webhook_inbox.model.job import Outcome
+from webhook_inbox.model.statuses import Status
 from webhook_inbox.tools.project.cloudformation import parse_template
 
 REFERENCE = ROOT / "docs/reference"

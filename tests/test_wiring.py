@@ -10,7 +10,7 @@ import pytest
 from tests.support import SHOP, deliver, signed
 from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.runtime.stack import Stack
-from webhook_inbox.tools.local.gateway_events import event_for
+from webhook_inbox.tools.local.invocation import event_for
 
 TOML = SHOP
 INVOKE = """

@@ -7,7 +7,7 @@ from pathlib import Path
 from webhook_inbox.config import DEFAULT_ENVIRONMENT
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.tools.local import discovery
-from webhook_inbox.tools.local.offline_variables import offline_variables
+from webhook_inbox.tools.local.resources import offline_variables
 from webhook_inbox.tools.project import Project
 from webhook_inbox.tools.project.bundle import LIBRARIES, build
 

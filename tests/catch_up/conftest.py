@@ -5,12 +5,12 @@ import pytest
 from msgspec.structs import replace
 
 from tests.catch_up.stand_ins import KEY, serving
+from tests.model.samples import closed
 from webhook_inbox.alerts.checks.catch_up import of_source
 from webhook_inbox.catch_up.scan import STAY_BEHIND, catch_up
 from webhook_inbox.catch_up.state import blank_state
 from webhook_inbox.catch_up.vendors import CLIENTS, client_for
 from webhook_inbox.config import inbox_toml
-from webhook_inbox.model import retention
 from webhook_inbox.model.event import new_event
 from webhook_inbox.units import DAY
 
@@ -67,7 +67,7 @@ class Shop:
         """Leaves the record of a first delivery, which the sender does not list."""
         now = self.inbox.clock()
         record = replace(new_event("shop", "first", now, self.services.config.shards), key_id="key")
-        self.services.table.insert(retention.close(record, "done", now, 60 * DAY))
+        self.services.table.insert(closed(record, "done", now, 60 * DAY))
 
     @property
     def state(self):

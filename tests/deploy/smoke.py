@@ -21,14 +21,16 @@ from webhook_inbox.aws.secrets_manager import Secret
 from webhook_inbox.config import CANARY
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.model import lifecycle
-from webhook_inbox.model.event import EventRecord, event_key
+from webhook_inbox.model.event import event_key, new_event
+from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.model.item import random_id
-from webhook_inbox.processor import drill
 from webhook_inbox.runtime import http
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.runtime.stack import Stack
+from webhook_inbox.runtime.store import compress
 from webhook_inbox.senders import Delivery
 from webhook_inbox.tools.project import Project
+from webhook_inbox.units import DAY
 
 from .mailbox import Mailbox
 from .processes import eventually
@@ -43,6 +45,8 @@ LATE_SECONDS = 30
 ALARM_SECONDS = 120
 # Long enough for an invocation to show in its log.
 LOG_SECONDS = 15
+# Lambda stops a chain of invocations at about 16, if it takes the chain for a loop.
+RETRIES = 20
 
 
 def within(seconds, probe):
@@ -143,24 +147,26 @@ class Smoke:
                 yield False, f"The run queue does not deliver a retry of {seconds} s at its time"
 
     def retries(self):
-        """If Lambda took them for a loop and dropped one, the next would wait a minute for the watchdog."""
-        self.post(json.dumps({"id": (event_id := random_id()), "type": drill.TYPE}).encode())
+        """If Lambda took them for a loop and dropped one, the next would wait a minute for the watchdog.
 
-        def attempts():
-            return record.attempts if (record := self.record(event_id)) else 0
+        A run of catch-up that has no request fails each attempt. A `spent` below zero gives it more, with short waits.
+        """
+        now, table = time.time(), self.inbox.table
+        record = replace(new_event(CANARY, random_id(), now, 1), is_catch_up_run=True, body=compress(b""))
+        [job] = EventJobs.new(replace(record, expires=int(now + DAY))).jobs.values()
+        table.put(replace(job, spent=-RETRIES))
 
         seen = 0
-        while seen <= drill.RETRIES and within(STREAM_SECONDS, lambda seen=seen: attempts() > seen):
-            seen = attempts()
-        if seen > drill.RETRIES:
-            yield within(STREAM_SECONDS, partial(self.done, event_id)), f"{seen - 1} retries in a row are run"
-        elif self.done(event_id):
-            yield False, "The processor is too old to try retries. Deploy this release first"
+        while seen <= RETRIES and within(STREAM_SECONDS, lambda seen=seen: self.record(record.id).attempts > seen):
+            seen = self.record(record.id).attempts
+        self.inbox.store.close(table.event(record.pk), "discarded", self.inbox.config, lifecycle.if_open)
+        if seen > RETRIES:
+            yield True, f"{RETRIES} retries in a row are run"
         else:
             yield False, f"Retries stop after attempt {seen}. Look at the processor's RecursiveInvocationsDropped"
 
     def record(self, event_id):
-        return self.inbox.table.get(EventRecord, event_key(CANARY, event_id))
+        return self.inbox.table.job(event_key(CANARY, event_id))
 
     def done(self, event_id):
         return (record := self.record(event_id)) and record.status == "done" and record
@@ -194,9 +200,9 @@ class Smoke:
     def tidy(self, since):
         """An unreadable canary ends `failed`, and would never expire."""
         for entry in self.inbox.indexes().timeline([CANARY], since):
-            record = self.inbox.table.get(EventRecord, entry.pk)
-            if record and record.status == "failed":
-                self.inbox.store.close(record, "discarded", self.inbox.config, lifecycle.if_open)
+            event = self.inbox.table.event(entry.pk)
+            if event and event.status == "failed":
+                self.inbox.store.close(event, "discarded", self.inbox.config, lifecycle.if_open)
 
 
 @click.command("make smoke")

@@ -10,7 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from webhook_inbox.tools.local.offline_variables import offline_variables
+from webhook_inbox.tools.local.resources import offline_variables
 from webhook_inbox.tools.project import Project, inspection
 from webhook_inbox.tools.project.bundle.commands import find_python
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from webhook_inbox.tools.project import Project
-from webhook_inbox.tools.project.bundle import interpreter
+from webhook_inbox.tools.project.bundle.commands import find_python
 
 from . import podman
 from .processes import eventually
@@ -35,7 +35,7 @@ def project(tmp_path_factory):
 def machine(project):
     folder = Path(tempfile.mkdtemp(prefix="podman-"))  # Podman refuses a long path.
     try:
-        with podman.machine(folder, interpreter.find(Project(project))) as machine:
+        with podman.machine(folder, find_python(Project(project))) as machine:
             yield machine
     finally:
         shutil.rmtree(folder)

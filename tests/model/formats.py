@@ -6,6 +6,11 @@ from pathlib import Path
 
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.aws.secrets_manager import Secret
+from webhook_inbox.model.event import EventRecord
+from webhook_inbox.model.job import Job
+from webhook_inbox.model.leases import EntityLease, Lease, StepMark
+
+_LEASES = {"object": EntityLease, "step": StepMark, "handler": Lease}
 
 
 def load(version):
@@ -31,7 +36,16 @@ def restore(inbox, stored):
             Secret(operator.clients, secret).change(lambda _, text=text: text)
 
 
-def assert_read_whole(kind, item):
-    decoded = attributes.decode(kind, item)
+def assert_read_whole(kinds, item):
+    """`kinds` has the class for each stored kind but events, jobs and leases."""
+    kind = attributes.kind_of(item)
+    if kind == "lock":
+        decoded = attributes.decode(_LEASES[item["pk"]["S"].split("#")[1]], item)
+    elif attributes.holds_a_job(item):
+        decoded = attributes.decode(Job, item)
+    else:
+        decoded = attributes.decode((kinds | {"event": EventRecord})[kind], item)
+    if kind in ("lock", "job", "event"):
+        assert not (getattr(decoded, "folded_into", None) or decoded).unknown
     # An audit entry's sort key is added as it is stored.
     assert attributes.plain(attributes.encode(decoded) | {"sk": item["sk"]}) == attributes.plain(item)

@@ -1,4 +1,4 @@
-"""The rules of locks, rates and debounces."""
+"""The rules of leases, rates and debounces."""
 
 from functools import partial, reduce
 
@@ -6,49 +6,50 @@ import pytest
 from msgspec.structs import replace
 
 from tests.model.samples import NOW, event, job
-from webhook_inbox.model import debounce, locks, rates
+from webhook_inbox.model import debounce, leases, rates
 from webhook_inbox.model.item import digest
 from webhook_inbox.model.job import Step
 
-LOCK = locks.for_entity("shop", "order", "1")
+LEASE = leases.for_entity("shop", "order", "1")
+MARK, _ = leases.for_step("hash", "shop")
 RATE = rates.for_handler("api")
 
 
 def after(*events):
-    return reduce(partial(locks.apply, now=NOW), events, LOCK)
+    return reduce(partial(leases.apply, now=NOW), events, LEASE)
 
 
 def test_the_default_handler_takes_the_lock_that_the_first_release_takes():
-    assert locks.for_entity("shop", "order", "1").pk == f"lock#object#{digest('shop', 'order', '1')}"
-    assert locks.for_entity("shop", "order", "1", "crm").pk != LOCK.pk
+    assert leases.for_entity("shop", "order", "1").pk == f"lease#object#{digest('shop', 'order', '1')}"
+    assert leases.for_entity("shop", "order", "1", "crm").pk != LEASE.pk
 
 
-def test_a_lock_with_a_kept_result_is_out_of_the_first_releases_reach():
-    assert (LOCK.version, locks.keep_result(LOCK, "step", Step("1")).version) == (1, 2)
+def test_a_mark_needs_format_2_only_for_a_kept_result():
+    assert (MARK.version, leases.keep_result(MARK, "step", Step("1")).version) == (1, 2)
 
 
 def test_only_a_holder_releases_a_lock():
-    assert locks.release(replace(LOCK, claim="theirs", lease_until=NOW), "mine") is None
+    assert leases.release(replace(LEASE, holders={"theirs": NOW}), "mine") is None
 
 
 def test_handling_a_stale_event_does_not_turn_its_objects_time_back():
-    lock = after(event("new", occurred_at=30), event("old", occurred_at=10))
-    assert [locks.is_stale(lock, event(occurred_at=time), NOW) for time in (20, 30, None)] == [True, False, False]
+    lease = after(event("new", occurred_at=30), event("old", occurred_at=10))
+    assert [leases.is_stale(lease, event(occurred_at=time), NOW) for time in (20, 30, None)] == [True, False, False]
 
 
 def test_an_event_is_tied_only_with_another_of_the_latest_time():
     first, second = event("first", occurred_at=10), event("second", occurred_at=10)
-    assert not locks.is_tied(after(first), first)
-    assert locks.is_tied(after(first), second)
-    assert locks.is_tied(after(first, second), second)
-    assert not locks.is_tied(after(first), event("later", occurred_at=11))
+    assert not leases.is_tied(after(first), first)
+    assert leases.is_tied(after(first), second)
+    assert leases.is_tied(after(first, second), second)
+    assert not leases.is_tied(after(first), event("later", occurred_at=11))
 
 
 def test_a_time_in_the_future_makes_only_others_of_the_future_stale():
-    lock = replace(LOCK, applied_at=NOW + 3e8)
-    assert not locks.is_stale(lock, event(occurred_at=NOW), NOW)
-    assert locks.is_stale(lock, event(occurred_at=NOW + 2e8), NOW)
-    assert locks.apply(lock, event(occurred_at=NOW), NOW).applied_at == NOW
+    lease = replace(LEASE, applied_at=NOW + 3e8)
+    assert not leases.is_stale(lease, event(occurred_at=NOW), NOW)
+    assert leases.is_stale(lease, event(occurred_at=NOW + 2e8), NOW)
+    assert leases.apply(lease, event(occurred_at=NOW), NOW).applied_at == NOW
 
 
 def test_a_line_that_has_just_ended_gives_no_slot_in_the_past():
@@ -82,7 +83,7 @@ def test_a_start_that_is_too_far_off_is_not_taken():
 
 
 def test_a_job_has_missed_a_window_that_is_new_or_holds_only_others_or_is_not_the_one_that_it_joined():
-    new, mine = debounce.for_entity(LOCK, ["sync"]), job(window=debounce.for_entity(LOCK, ["sync"]).pk)
+    new, mine = debounce.for_entity(LEASE, ["sync"]), job(window=debounce.for_entity(LEASE, ["sync"]).pk)
     others = debounce.join(replace(new, rev="stored"), event("other"), NOW)
     assert new.has_missed(mine)
     assert others.has_missed(mine)
@@ -92,6 +93,6 @@ def test_a_job_has_missed_a_window_that_is_new_or_holds_only_others_or_is_not_th
 
 
 def test_a_step_is_reopened_once_and_its_count_of_reruns_never_expires():
-    reopened = locks.reopen(locks.complete(LOCK, event(), "default", awaited=False))
-    assert (reopened.reruns, locks.reopen(reopened), locks.reopen(LOCK)) == (1, None, None)
-    assert locks.acquire(reopened, locks.Waiter(NOW, "job"), "token", NOW, NOW + 1).expires is None
+    reopened = leases.reopen(leases.complete(MARK, event(), "default", awaited=False))
+    assert (reopened.reruns, leases.reopen(reopened), leases.reopen(MARK)) == (1, None, None)
+    assert leases.acquire(reopened, leases.Waiter(NOW, "job"), "token", NOW, NOW + 1).expires is None

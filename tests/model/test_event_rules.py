@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.model.samples import NOW, event, job, statuses, with_handlers
+from tests.model.samples import NOW, closed, event, folded, job, statuses, with_handlers
 from webhook_inbox.model import event_jobs, lifecycle, replay, retention
 from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.model.job import AttemptRecord, Step
@@ -22,14 +22,14 @@ FAILED_ONCE = (AttemptRecord(1, NOW, 1, "error", "ann@example.com"),)
     ],
 )
 def test_an_added_handler_leaves_the_events_own_job_as_it_was_if_it_has_begun(fields, own):
-    assert statuses(event_jobs.with_jobs(EventJobs(event(**fields)), ["crm"], NOW)) == own | {"crm": "received"}
+    assert statuses(event_jobs.unfold(folded(**fields), ["crm"], NOW)) == own | {"crm": "received"}
 
 
 def test_an_added_handler_leaves_the_other_handlers_jobs_as_they_were():
     record, items = with_handlers(mail="done")
-    added = event_jobs.with_jobs(EventJobs(replace(record, status="done"), items), ["mail", "crm"], NOW)
+    added = event_jobs.unfold(EventJobs(replace(record, status="done"), items), ["mail", "crm"], NOW)
     assert statuses(added) == {"mail": "done", "crm": "received"}
-    assert added.record.jobs == ("mail", "crm")
+    assert added.record.job_items == ("mail", "crm")
 
 
 def test_a_rule_that_applies_to_no_job_changes_nothing():
@@ -41,8 +41,8 @@ def finished(event, handler, forget_errors=False):
         return lifecycle.finish(replace(job, history=FAILED_ONCE), "done", NOW) if job.handler == handler else None
 
     def close(event):
-        event = event_jobs.masked(*event) if forget_errors else event
-        return event._replace(record=retention.start(event.record, NOW, DAY))
+        event = event_jobs.masked(event, event.record) if forget_errors else event
+        return event_jobs.with_record(event, retention.start(event.record, NOW, DAY))
 
     return event_jobs.finish(event, rule, close)
 
@@ -69,13 +69,13 @@ def test_a_jobs_errors_and_results_go_with_its_events_payload(loss, status):
     ("days", "s3_key", "is_due"), [(1, None, True), (30, None, False), (90, None, False), (90, "bodies/1", True)]
 )
 def test_the_watchdog_is_due_only_for_a_payload_that_will_not_go_with_its_item(days, s3_key, is_due):
-    closed = retention.close(event(s3_key=s3_key), "done", NOW, days * DAY)
-    assert closed.due_at == (NOW + days * DAY if is_due else None)
+    record = closed(event(s3_key=s3_key), kept_for=days * DAY).record
+    assert record.cleanup_at == (NOW + days * DAY if is_due else None)
 
 
 def test_an_event_is_cleaned_up_only_once_it_is_finished_and_its_time_has_come():
-    closed = retention.close(event(), "done", NOW, DAY)
-    assert [retention.is_due_for_cleanup(closed, NOW + days * DAY) for days in (0.5, 1)] == [False, True]
+    record = closed(event()).record
+    assert [retention.is_due_for_cleanup(record, NOW + days * DAY) for days in (0.5, 1)] == [False, True]
     assert not retention.is_due_for_cleanup(event(), NOW + DAY)
 
 
@@ -90,7 +90,7 @@ def test_an_event_is_cleaned_up_only_once_it_is_finished_and_its_time_has_come()
         (with_handlers(a="done", b="done"), {"handler": "a", "status": "done"}, ["a"]),
         (with_handlers(a="processing"), {"handler": "a"}, []),
         (with_handlers(a="processing"), {"handler": "new"}, ["new"]),
-        (EventJobs(event(status="processing")), {"handler": "new"}, []),
+        (folded(status="processing"), {"handler": "new"}, []),
     ],
 )
 def test_a_replay_chooses_its_handlers(event, asked, handlers):
@@ -109,11 +109,11 @@ def test_a_replay_restarts_only_its_handlers_and_opens_the_event_again():
 
 
 def test_a_replay_gives_an_ordinary_event_job_items_only_for_a_new_handler():
-    done = EventJobs(event(status="done", attempts=1))
-    assert not replay.replayed(done, done, ["default"], NOW).items
+    done = folded(status="done", attempts=1)
+    assert replay.replayed(done, done, ["default"], NOW).is_folded
     assert statuses(replay.replayed(done, done, ["crm"], NOW)) == {"default": "done", "crm": "received"}
 
 
 def test_a_replay_is_refused_if_the_payload_has_expired_since_the_operator_saw_it():
-    done = EventJobs(retention.close(event(), "done", NOW, DAY))
+    done = closed(event())
     assert replay.replayed(done, done, ["default"], NOW + DAY) is None

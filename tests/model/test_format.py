@@ -7,14 +7,14 @@ from tests.support import SHOP, items, objects, signed, stored
 from webhook_inbox import secret
 from webhook_inbox.model.control import BulkReplay, Pauses, WatchdogState
 from webhook_inbox.model.event import EventRecord
-from webhook_inbox.model.locks import Lock
-from webhook_inbox.processor.secrets import provide_secrets
+from webhook_inbox.model.leases import Lease
+from webhook_inbox.processor.invoke.user_code import provide_secrets
 from webhook_inbox.senders import Delivery
 from webhook_inbox.tools.admin import changes
 
 TOML = SHOP + '[sources.projects]\nsender = "yapl"\n'
 STORED = formats.load(1)
-KINDS = {kind.__struct_config__.tag: kind for kind in (EventRecord, Lock, Pauses, WatchdogState, BulkReplay)}
+KINDS = {kind.__struct_config__.tag: kind for kind in (EventRecord, Lease, Pauses, WatchdogState, BulkReplay)}
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +26,7 @@ def test_every_item_is_read_whole(inbox):
     kept = [item for item in items(inbox) if item["kind"]["S"] != "marker"]
     assert {item["kind"]["S"] for item in kept} == KINDS.keys()
     for item in kept:
-        formats.assert_read_whole(KINDS[item["kind"]["S"]], item)
+        formats.assert_read_whole(KINDS, item)
 
 
 def test_events_keep_their_status_payload_and_idempotency_key(inbox):

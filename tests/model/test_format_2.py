@@ -7,35 +7,36 @@ from tests.model import formats
 from tests.support import deliver, everything_stored, objects, send, signed
 from webhook_inbox import Retry, secret
 from webhook_inbox.alerts.chat import ChatState, Webhook
-from webhook_inbox.aws.dynamodb import attributes, audit_log
+from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.catch_up.state import CatchUpState, Scan
-from webhook_inbox.model.audit import AuditEntry
-from webhook_inbox.model.candidates import Candidates
-from webhook_inbox.model.control import BulkReplay, Notes, Pauses, WatchdogState
+from webhook_inbox.model.control import BulkReplay, Pauses, SourcePolicies, WatchdogState
 from webhook_inbox.model.debounce import Window
 from webhook_inbox.model.erasures import ErasureProgress
 from webhook_inbox.model.event import EventRecord
-from webhook_inbox.model.job import JobRecord
-from webhook_inbox.model.locks import Lock
-from webhook_inbox.model.path_checks import Paths
+from webhook_inbox.model.job import Job
+from webhook_inbox.model.leases import Lease
 from webhook_inbox.model.rates import Rate
 from webhook_inbox.model.unhandled import Unhandled
-from webhook_inbox.processor.secrets import provide_secrets
+from webhook_inbox.processor.invoke.user_code import provide_secrets
 from webhook_inbox.quarantine import counters
-from webhook_inbox.quarantine.items import Occupancy, Recheck, Refusals
+from webhook_inbox.quarantine.counters import Occupancy, Refusals
+from webhook_inbox.quarantine.store import Recheck
+from webhook_inbox.receiver.candidates import Candidates
 from webhook_inbox.runtime import keyring
 from webhook_inbox.senders import Delivery
-from webhook_inbox.tools.admin import changes, events, keys
+from webhook_inbox.tools.admin import audit, changes, events, keys
+from webhook_inbox.tools.admin.audit import AuditEntry
 from webhook_inbox.units import HOUR
-from webhook_inbox.watchdog.oversized import Checked
+from webhook_inbox.watchdog.oversized import OversizedSearch
+from webhook_inbox.watchdog.unmatched_paths import PathSearches
 
 STORED = formats.load(2)
 TOML = STORED["toml"]
 KINDS = (
     *(
         EventRecord,
-        JobRecord,
-        Lock,
+        Job,
+        Lease,
         Rate,
         Window,
         Pauses,
@@ -45,7 +46,18 @@ KINDS = (
         ChatState,
         ErasureProgress,
     ),
-    *(WatchdogState, Notes, Unhandled, Paths, Checked, Occupancy, Recheck, Refusals, CatchUpState, Scan),
+    *(
+        WatchdogState,
+        SourcePolicies,
+        Unhandled,
+        PathSearches,
+        OversizedSearch,
+        Occupancy,
+        Recheck,
+        Refusals,
+        CatchUpState,
+        Scan,
+    ),
 )
 
 
@@ -61,12 +73,12 @@ def test_every_item_is_read_whole():
     items = [item for item in formats.stored_items(STORED) if item["kind"]["S"] not in ("marker", "refusals")]
     assert set(map(attributes.kind_of, items)) == by_tag.keys() == STORED["shapes"].keys()
     for item in items:
-        formats.assert_read_whole(by_tag[attributes.kind_of(item)], item)
+        formats.assert_read_whole(by_tag, item)
 
 
 def test_events_keep_their_jobs_payloads_and_idempotency_keys(operator):
     for name, expected in STORED["events"].items():
-        event = events.find_with_jobs(operator, *name.split("/"))
+        event = events.find(operator, *name.split("/"))
         jobs = {handler: [job.status, job.idempotency_key] for handler, job in event.jobs.items()}
         body = operator.store.body(event.record)
         assert [jobs, body and body.decode()] == expected
@@ -143,7 +155,7 @@ def test_the_other_secrets_the_audit_trail_and_the_counts_of_refusals_are_read(i
     provide_secrets(inbox.engine.services("processor"))
     assert secret("database_url") == "a stored value"
     assert keyring.decode(Webhook, STORED["secrets"]["alerts"]) == Webhook(1, "https://chat.example.com/hook", "slack")
-    assert [(each.command, each.name) for each in audit_log.between(operator.table, 0, inbox.clock())] == [
+    assert [(each.command, each.name) for each in audit.between(operator.table, 0, inbox.clock())] == [
         ("pause", "mail")
     ]
     counts = counters.read(operator.table, {"rekeyed": inbox.clock() - HOUR}, inbox.clock())["rekeyed"]

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from tests.model.samples import NOW, event, job
+from tests.model.samples import NOW, job
 from webhook_inbox.model import lifecycle
 from webhook_inbox.model.job import AttemptRecord, Step
 from webhook_inbox.units import HOUR, MINUTE
@@ -82,5 +82,5 @@ def test_a_handler_that_keeps_deferring_comes_to_count_as_failing_and_then_fails
 
 @pytest.mark.parametrize(("fresh", "kept"), [(False, {"own", "keyed"}), (True, {"keyed"})])
 def test_a_fresh_replay_forgets_only_the_steps_that_have_no_key(fresh, kept):
-    done = event(status="done", steps={"own": Step("1"), "keyed": Step("2", shared=True)})
+    done = job(status="done", steps={"own": Step("1"), "keyed": Step("2", shared=True)})
     assert lifecycle.restart(done, NOW, fresh=fresh).steps.keys() == kept

@@ -9,17 +9,20 @@ from tests.policy.permissions import CONDITION_KEYS, Call, Permission, permissio
 from tests.policy.test_sweep_flows import denials, record
 from tests.proof.world import STACK, TEMPLATE
 from webhook_inbox.alerts.chat import ChatState
-from webhook_inbox.model.audit import PARTITION
-from webhook_inbox.model.control import Notes, Pauses, WatchdogState
+from webhook_inbox.model.control import Pauses, SourcePolicies, WatchdogState
 from webhook_inbox.model.erasures import ErasureProgress
-from webhook_inbox.quarantine.items import Recheck, Refusals
-from webhook_inbox.watchdog.oversized import Checked
+from webhook_inbox.quarantine.counters import Refusals
+from webhook_inbox.quarantine.store import Recheck
+from webhook_inbox.tools.admin.audit import PARTITION
+from webhook_inbox.watchdog.oversized import OversizedSearch
 
 pytestmark = pytest.mark.policy
 
 EVERYONE = {*DEPLOYMENT.functions, *DEPLOYMENT.operators}
 EVENT = "event#shop#1"
-WATCHDOGS_STATE = [kind().pk for kind in (ChatState, Checked, Notes, Pauses, ErasureProgress, Refusals, WatchdogState)]
+WATCHDOGS_STATE = [
+    kind().pk for kind in (ChatState, OversizedSearch, SourcePolicies, Pauses, ErasureProgress, Refusals, WatchdogState)
+]
 WATCHDOGS_STATE += [Recheck.of("shop").pk, "control#paths#shop"]
 
 

@@ -16,9 +16,9 @@ from tests.watchdog.test_restore import attach
 from webhook_inbox import secret
 from webhook_inbox.alerts.chat import Webhook
 from webhook_inbox.aws.secrets_manager import Secret
-from webhook_inbox.model.candidates import Candidates, candidates_key
 from webhook_inbox.notifier.handler import Notifier
 from webhook_inbox.processor.invoke.user_code import provide_secrets
+from webhook_inbox.receiver.candidates import Candidates, candidates_key
 from webhook_inbox.runtime import keyring
 from webhook_inbox.tools.admin import keys, privacy
 from webhook_inbox.units import DAY

@@ -1,17 +1,20 @@
 """Which jobs a debounce may replace, and which it must leave alone."""
 
+from copy import copy
+
 import pytest
 
 from tests.support import SHOP, send
 from webhook_inbox import Retry
-from webhook_inbox.model.job import JobRecord, job_sk
-from webhook_inbox.processor.debouncing import Debouncer
+from webhook_inbox.model.job import Job, job_sk
+from webhook_inbox.processor.gates.debounce import DebounceGate
+from webhook_inbox.processor.gates.gate import Answer
 
 TOML = SHOP + 'occurred_at = "body:created"\n'
 
 
 def status(inbox, event, handler="sync"):
-    return inbox.engine.operator.table.get(JobRecord, event.pk, job_sk(handler)).status
+    return inbox.engine.operator.table.get(Job, event.pk, job_sk(handler)).status
 
 
 def test_an_older_event_that_comes_late_starts_the_quiet_time_again(inbox, app):
@@ -46,14 +49,15 @@ def test_a_job_that_was_replayed_out_of_its_window_is_not_replaced(inbox, app):
 @pytest.fixture
 def two_workers(monkeypatch):
     """A message that comes twice: a second worker read the job before the first had won with it."""
-    winner = Debouncer.winner
+    ask = DebounceGate.ask
 
-    def twice(debouncer, job):
-        won = winner(debouncer, job)
-        assert not won or winner(debouncer, job) is None
-        return won
+    def twice(gate):
+        second = DebounceGate(copy(gate.ticket))
+        answer = ask(gate)
+        assert answer is not Answer.GO or ask(second) is Answer.WAIT
+        return answer
 
-    monkeypatch.setattr(Debouncer, "winner", twice)
+    monkeypatch.setattr(DebounceGate, "ask", twice)
 
 
 def test_a_second_worker_does_not_take_the_winner_for_a_loser(inbox, app, two_workers):

@@ -27,7 +27,7 @@ retention = "2d"
 
 
 def jobs(inbox, event_id, source="shop"):
-    return inbox.engine.operator.table.with_jobs(stored(inbox, source, event_id)).jobs
+    return stored(inbox, source, event_id).jobs
 
 
 def statuses(inbox, event_id, source="shop"):

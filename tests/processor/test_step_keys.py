@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tests.support import SHOP, items, send
 from webhook_inbox import App
-from webhook_inbox.model.locks import Lock
+from webhook_inbox.model.leases import StepMark
 from webhook_inbox.processor.invoke.step_keys import key_flaw
 from webhook_inbox.tools.admin import privacy
 
@@ -155,5 +155,5 @@ def test_a_step_that_no_other_registered_handler_ran_is_skipped(inbox, app, why)
     if why != "renamed":
         deployed.on("shop", name="old")(handle)
         table, [mark] = inbox.engine.operator.table, items(inbox, "lock")
-        table.put(replace(table.get(Lock, mark["pk"]["S"]), handler=""))
+        table.put(replace(table.get(StepMark, mark["pk"]["S"]), handler=""))
     assert (send(inbox, "e2").status, receipt.call_count) == ("done", 1)

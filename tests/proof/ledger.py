@@ -17,24 +17,17 @@ from tests.proof.controls import Controls
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.config import CANARY
 from webhook_inbox.model.event import EventRecord, event_key
-from webhook_inbox.model.job import DEFAULT_HANDLER, TIMED, UNFINISHED
-from webhook_inbox.model.retention import IMPORTED
+from webhook_inbox.model.event_jobs import IMPORTED
+from webhook_inbox.model.job import DEFAULT_HANDLER, Job
+from webhook_inbox.model.statuses import OPEN, TIMED, TRANSITIONS, UNFINISHED
 from webhook_inbox.units import DAY, MINUTE
 
 CARD = "4242-private-card"
 # The source "private" sends this in a field that its `keep` leaves out.
 DROPPED = "never-to-be-stored"
-_OPEN = (*UNFINISHED, "failed")
-# The changes of status that the functions may make. An operator's are judged by their results.
-_NEXT = {
-    "received": {"received", "processing", "waiting", "scheduled", "superseded", "unhandled"},
-    "processing": {"processing", "done", "retrying", "failed", "waiting", "received"},
-    "retrying": {"retrying", "received", "processing", "waiting", "scheduled"},
-    "scheduled": {"scheduled", "received", "processing", "waiting", "superseded"},
-    "waiting": {"received", "superseded"},
-    **{status: {status} for status in ("done", "unhandled", "discarded", "superseded", "erased")},
-    "failed": set(),
-}
+# The changes of status that the functions may make. An operator's are also judged by their results.
+_BY_FUNCTIONS = {(before, each.after) for each in TRANSITIONS if not each.by_operator for before in each.before}
+_BY_ANYONE = {(before, each.after) for each in TRANSITIONS for before in each.before}
 # What the functions may log: the faults that were injected, and the handlers' own.
 _EXPECTED_ERRORS = re.compile(
     r"EndpointConnectionError|ReadTimeoutError|\w+\(ThrottlingException\)|TableBusy"
@@ -86,7 +79,7 @@ class Ledger:
     def __init__(self, world):
         self._world, self._clock = world, world.clock
         self.facts, self.records, self.jobs = {}, {}, defaultdict(dict)
-        """By the event's key. Jobs are then by handler, and an ordinary event's is its record."""
+        """By the event's key. Jobs are then by handler."""
         self._controls = Controls(world, self)
         self.private = {CARD, DROPPED, "@example.com"}
         """Texts that no log, metric or message may hold."""
@@ -120,7 +113,7 @@ class Ledger:
     @contextmanager
     def running(self, event, handler):
         fact, process = self.facts[event_key(event.source, event.id)], self._clock.process
-        job = self.jobs[fact.pk].get(handler, self.records[fact.pk])
+        job = self.jobs[fact.pk][handler]
         self.counts.update(("runs", f"runs of {handler}"))
         self.counts["runs off the main thread"] += self._clock.task is not process.main
         fact.started_at.append(self._clock.now)
@@ -185,8 +178,10 @@ class Ledger:
                 self._check_erased(item)
 
     def _check_erased(self, item):
-        has_body = isinstance(item, EventRecord) and (item.body or item.s3_key)
-        kept = item and (has_body or item.steps or any(each.error for each in item.history))
+        if isinstance(item, EventRecord):
+            kept = item.body or item.s3_key
+        else:
+            kept = item and (item.steps or any(each.error for each in item.history))
         self.require(not kept, "not erased", item)
 
     def _written(self, old, new):
@@ -197,61 +192,72 @@ class Ledger:
             self._controls.paused(attributes.plain(new).get("sources", ()))
         if attributes.kind_of(item) not in ("event", "job") or item["source"]["S"] == CANARY:
             return
-        job = attributes.decode_job(item)
-        if new is None:
-            self.require(self._clock.now >= job.received_at + 30 * DAY, "forgotten too soon", job)
-            if isinstance(job, EventRecord):
-                del self.records[job.pk]
-            if not (isinstance(job, EventRecord) and job.jobs):
-                del self.jobs[job.pk][job.handler]
-        elif fact := self.facts.get(job.pk):
-            self._stored(fact, job, self._world.network.caller)
+        parts = [attributes.decode(EventRecord, item)] if attributes.kind_of(item) == "event" else []
+        parts += [attributes.decode(Job, item)] if attributes.holds_a_job(item) else []
+        for part in parts:
+            if new is None:
+                self._deleted(part)
+            elif fact := self.facts.get(part.pk):
+                self._stored(fact, part, self._world.network.caller)
+            else:
+                self.require(False, "stored without being sent", part)
+
+    def _deleted(self, item):
+        self.require(self._clock.now >= item.received_at + 30 * DAY, "forgotten too soon", item)
+        if isinstance(item, EventRecord):
+            del self.records[item.pk]
         else:
-            self.require(False, "stored without being sent", job)
+            del self.jobs[item.pk][item.handler]
 
     def _stored(self, fact, item, writer):
-        jobs, is_record = self.jobs[fact.pk], isinstance(item, EventRecord)
-        self.require(item.status not in _OPEN or not item.expires, "an open job may expire", item)
+        self.require(item.status not in OPEN or not item.expires, "an open job may expire", item)
         if fact.must_be_erased:
             self._check_erased(item)
-        if is_record:
-            if fact.pk in self.records:
-                self._record_changed(self.records[fact.pk], item, writer)
-            else:
-                self.counts[f"stored by {item.origin}"] += 1
-                body = item.body or self._world.bucket.objects.get(item.s3_key)
-                self.require(not body or DROPPED.encode() not in gzip.decompress(body), "stored despite `keep`", item)
-            self.records[fact.pk] = item
-        if is_record and item.jobs:
-            if isinstance(own := jobs.get(DEFAULT_HANDLER), EventRecord):
-                self.require(jobs.pop(DEFAULT_HANDLER).status != "processing", "split while it ran", own)
+        if isinstance(item, EventRecord):
+            self._record_stored(fact, item, writer)
             return
-        self.require(item.status not in _OPEN or item.due_at, "stuck", item)
+        jobs = self.jobs[fact.pk]
+        self.require(item.status not in OPEN or item.due_at, "stuck", item)
         if item.handler in jobs:
             self._job_changed(fact, jobs[item.handler], item, writer)
         elif item.status == "received":
             fact.handled_by[item.handler].clear()
         jobs[item.handler] = item
 
+    def _record_stored(self, fact, record, writer):
+        if fact.pk in self.records:
+            self._record_changed(self.records[fact.pk], record, writer)
+        else:
+            self.counts[f"stored by {record.origin}"] += 1
+            body = record.body or self._world.bucket.objects.get(record.s3_key)
+            self.require(not body or DROPPED.encode() not in gzip.decompress(body), "stored despite `keep`", record)
+        self.records[fact.pk] = record
+        own = self.jobs[fact.pk].get(DEFAULT_HANDLER)
+        if record.job_items and own and own.folded_into:
+            self.require(own.status != "processing", "split while it ran", own)
+            del self.jobs[fact.pk][DEFAULT_HANDLER]
+
     def _record_changed(self, before, record, writer):
         change = (before, record.status, writer.role)
         self.require(record.received_at == before.received_at and writer.role != "receiver", "stored twice", change)
         self.require(not before.loss or record.loss, "a payload came back", change)
         self.require(before.status != "erased" or record.status == "erased", "an erasure was undone", change)
-        self.require(set(before.jobs) <= set(record.jobs), "a job was dropped", change)
+        self.require(set(before.job_items) <= set(record.job_items), "a job was dropped", change)
         self.require(not (record.loss and record.open_jobs), "a payload went before its last job", change)
 
     def _job_changed(self, fact, before, job, writer):
-        change = (before, job.status, writer.role)
+        change, statuses = (before, job.status, writer.role), (before.status, job.status)
+        self.require(job.status == before.status or statuses in _BY_ANYONE, "a change that the manual lacks", change)
         if writer.role == "operator" and job.replayed_at != before.replayed_at:
             self.require(not self.records[job.pk].loss and before.status != "processing", "replayed wrongly", change)
             fact.handled_by[job.handler].clear()
         elif writer.role == "operator" and job.status != "received":
             is_import = (before.status, job.reason) == ("unhandled", IMPORTED)
-            may_end = before.status in (*_OPEN, job.status) or job.status == "erased" or is_import
+            may_end = before.status in (*OPEN, job.status) or job.status == "erased" or is_import
             self.require(may_end, "ending changed", change)
         else:
-            self.require(job.status in _NEXT[before.status], "a change of status that has no rule", change)
+            stays = job.status == before.status not in ("waiting", "failed")
+            self.require(stays or statuses in _BY_FUNCTIONS, "a change of status that has no rule", change)
             starts = before.status in TIMED and job.status not in (before.status, "superseded")
             is_retimed = (writer.role, before.status) == ("operator", "scheduled")
             self.require(not starts or is_retimed or before.due_at <= self._clock.now, "started early", change)
@@ -282,7 +288,7 @@ class Ledger:
     def status(self, fact):
         """Its job's or, if it has named handlers, each one's by name."""
         statuses = {handler: job.status for handler, job in self.jobs[fact.pk].items()}
-        return statuses if self.records[fact.pk].jobs else statuses[DEFAULT_HANDLER]
+        return statuses if self.records[fact.pk].job_items else statuses[DEFAULT_HANDLER]
 
     def _spool(self):
         return [data for key, data in self._world.bucket.objects.items() if key.startswith("spool/")]
@@ -333,11 +339,13 @@ class Ledger:
                 self.counts[f"ended {job.status}"] += 1
                 self.require(job.status not in UNFINISHED, "stuck", job)
                 self.require(self._ended_rightly(fact, job), "ended wrongly", job)
-            if (record := self.records.get(fact.pk)) and record.jobs:
+            if (record := self.records.get(fact.pk)) and record.job_items:
                 self.counts["events with named handlers"] += 1
-                is_open = {handler for handler, job in jobs.items() if job.status in _OPEN}
-                self.require((jobs.keys(), is_open) == (set(record.jobs), set(record.open_jobs)), "miscounted", record)
-                self.require((record.status in _OPEN) == bool(is_open), "stuck", record)
+                is_open = {handler for handler, job in jobs.items() if job.status in OPEN}
+                self.require(
+                    (jobs.keys(), is_open) == (set(record.job_items), set(record.open_jobs)), "miscounted", record
+                )
+                self.require((record.status in OPEN) == bool(is_open), "stuck", record)
             if any(job.attempts for job in jobs.values()) and not fact.may_end:
                 self.require(jobs.keys() >= fact.handlers, "a handler was left out", record)
         for subject, runs in self._effects.items():
@@ -378,7 +386,7 @@ class Ledger:
         self.require(objects.keys() <= named, "an object was left behind", sorted(objects.keys() - named))
         for record in self.records.values():
             data = record.body or objects.get(record.s3_key)
-            if record.source == "private" and record.status not in _OPEN:
+            if record.source == "private" and record.status not in OPEN:
                 self.require(not data or self._may_yet_run(record), "kept past its retention", record)
             elif record.status != "erased" and record.loss != "imported":
                 self.require(data and json.loads(gzip.decompress(data))["id"] == record.id, "lost", record)

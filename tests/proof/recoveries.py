@@ -43,7 +43,7 @@ def switch_catch_up_on(shop, sources, trouble=lambda: None):
 def _mark_as_working(source, operator):
     """Catch-up starts at a source's first delivery, and here even that one may be dropped."""
     now = int(operator.clock())
-    operator.table.insert(replace(blank_state(source), started_at=now, checked_to=now))
+    operator.table.put(replace(blank_state(source), started_at=now, checked_to=now))
 
 
 def change_key_at_sender(shop, source):

@@ -4,11 +4,12 @@ from functools import partial
 
 import pytest
 
+from tests.model import samples
 from webhook_inbox.api.app import DEFAULT_TIMEOUT
 from webhook_inbox.errors import InboxError
-from webhook_inbox.model import lifecycle, locks, retention
+from webhook_inbox.model import leases, lifecycle, retention
 from webhook_inbox.model.event import EventRecord, new_event
-from webhook_inbox.processor.locking import AttemptLocks, FreeLocks
+from webhook_inbox.processor.leasing import AttemptLeases
 from webhook_inbox.tools.admin import changes, events, keys
 from webhook_inbox.units import DAY
 
@@ -75,7 +76,7 @@ def test_a_keyed_step_is_marked_done_although_the_first_write_of_its_mark_fails(
     shop.deliver(second := shop.fact(type="receipt"))
     shop.world.clock.sleep(5)
     assert shop.ledger.records[second.pk].status == "done"
-    assert list(shop.ledger.records[second.pk].steps) == ["note"]
+    assert list(shop.ledger.jobs[second.pk]["default"].steps) == ["note"]
 
 
 def test_a_waiter_that_is_already_listed_notices_that_the_holder_has_gone(shop):
@@ -84,17 +85,15 @@ def test_a_waiter_that_is_already_listed_notices_that_the_holder_has_gone(shop):
     assert shop.deliver(first) == shop.deliver(second) == 200
 
     def race(operator):
-        table, now, blank = operator.table, operator.clock(), locks.for_entity("shop", "", "1")
+        table, now, blank = operator.table, operator.clock(), leases.for_entity("shop", "", "1")
         records = [table.get(EventRecord, each.pk) for each in (first, second)]
         holder, waiter = (
-            AttemptLocks(operator, record, record, record.id, now + 300, FreeLocks()) for record in records
+            AttemptLeases(operator, record, table.job(record.pk), record.id, now + 300, {}) for record in records
         )
         held = holder.acquire(blank)
-        seen = table.change(held, lambda lock: locks.join(lock, locks.Waiter(records[1].occurred_at, second.pk), now))
+        seen = table.change(held, lambda lock: leases.join(lock, leases.Waiter(records[1].occurred_at, second.pk), now))
         holder.release(held)
-        waiter.queue_behind(
-            seen, table.change(table.get(EventRecord, second.pk), lambda it: lifecycle.wait(it, now, ""))
-        )
+        waiter.queue_behind(seen, table.change(table.job(second.pk), lambda it: lifecycle.wait(it, now, "")))
 
     shop.world.operate(race)
     assert shop.ledger.records[second.pk].status == "received"
@@ -129,15 +128,15 @@ def test_a_window_that_ends_before_it_starts_is_empty(shop):
         (partial(lifecycle.rescue, patience=0), ["permanent"], "failed"),
         (lifecycle.wake_if_waiting, ["error"], "retrying"),
         (lifecycle.queue_early, ["error"], "retrying"),
-        (retention.clean, ["error"], "retrying"),
+        (lambda job, now: retention.clean(job.folded_into, now), ["error"], "retrying"),
     ],
 )
 def test_an_event_that_has_moved_on_is_left_alone_by_whoever_read_of_it_earlier(shop, rule, plan, status):
     shop.deliver(fact := shop.fact(plan=list(plan)))
     shop.world.clock.sleep(5)
-    record = shop.ledger.records[fact.pk]
-    assert record.status == status
-    assert shop.world.operate(lambda it: it.table.change(record, lambda record: rule(record, it.clock()))) is None
+    job = shop.ledger.jobs[fact.pk]["default"]
+    assert job.status == status
+    assert shop.world.operate(lambda it: it.table.change(job, lambda job: rule(job, it.clock()))) is None
 
 
 def test_an_event_that_is_discarded_and_replayed_while_it_runs_does_not_run_beside_itself(shop):
@@ -154,15 +153,15 @@ def test_an_event_that_is_discarded_and_replayed_while_it_runs_does_not_run_besi
 def test_a_replay_is_refused_if_the_event_changed_since_the_operator_saw_it(shop, meanwhile):
     shop.deliver(fact := shop.fact())
     shop.world.clock.sleep(5)
-    seen = shop.ledger.records[fact.pk]
+    seen = shop.world.operate(lambda operator: operator.table.event(fact.pk))
     shop.replay(fact) if meanwhile == "replay" else shop.erase(fact.payload["customer"])
     shop.world.clock.sleep(5)
-    assert isinstance(shop.insist(partial(changes.replay, seen=seen)), InboxError)
+    assert isinstance(shop.insist(partial(changes.replay, event=seen)), InboxError)
 
 
 def test_a_write_whose_reply_was_lost_is_recognised_when_the_sdk_retries_it(shop):
     def write_twice(operator):
-        return operator.table.put(operator.table.put(locks.for_entity("shop", "", "1")))
+        return operator.table.put(operator.table.put(leases.for_entity("shop", "", "1")))
 
     shop.world.restart(hooked="operator")
     shop.world.network.faults = lambda call: ["lose"]
@@ -173,15 +172,15 @@ def test_a_keyed_step_stays_done_for_ever(shop):
     for _ in range(2):
         shop.deliver(shop.fact(type="receipt"))
         shop.world.clock.sleep(5)
-    assert "expires" not in shop.world.table.items[locks.for_step(locks.step_hash("receipt", "1"), "shop")[0].pk]
+    assert "expires" not in shop.world.table.items[leases.for_step(leases.step_hash("receipt", "1"), "shop")[0].pk]
 
 
 def test_a_late_worker_cannot_release_its_successors_lock(shop):
     def race(operator):
-        now, blank, event = operator.clock(), locks.for_entity("shop", "", "1"), new_event("shop", "e", 0, 1)
+        now, blank, event = operator.clock(), leases.for_entity("shop", "", "1"), new_event("shop", "e", 0, 1)
         late, successor = (
-            AttemptLocks(operator, event, event, "late", now, FreeLocks()),
-            AttemptLocks(operator, event, event, "successor", now + 300, FreeLocks()),
+            AttemptLeases(operator, event, samples.job(), "late", now, {}),
+            AttemptLeases(operator, event, samples.job(), "successor", now + 300, {}),
         )
         lapsed = late.acquire(blank)
         successor.acquire(blank)

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from tests.proof.shop import open_shop
-from webhook_inbox.model.job import UNFINISHED
+from webhook_inbox.model.statuses import UNFINISHED
 from webhook_inbox.units import DAY, HOUR, MINUTE
 
 LONGEST_WAIT = 2 * MINUTE

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from tests.support import counting, failing, minutes, objects, rows
 from webhook_inbox.senders import Delivery
 from webhook_inbox.tools.admin.status import status
-from webhook_inbox.tools.local.gateway_events import event_for
+from webhook_inbox.tools.local.invocation import event_for
 
 TOML = """
 [sources.sms]

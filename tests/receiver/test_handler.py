@@ -13,7 +13,7 @@ from tests.support import SHOP, counting, deliver, failing, noise, objects, rows
 from webhook_inbox.aws.secrets_manager import Secret
 from webhook_inbox.runtime import cache
 from webhook_inbox.senders import Delivery, Key
-from webhook_inbox.tools.local.gateway_events import event_for
+from webhook_inbox.tools.local.invocation import event_for
 
 TOML = f"""{SHOP}aliases = ["old-shop"]
 [sources.other]

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from tests.support import SHOP, send, signed
 from webhook_inbox.config.inbox_toml import DEFAULT_MAX_BODY
-from webhook_inbox.tools.local.gateway_events import event_for
+from webhook_inbox.tools.local.invocation import event_for
 
 TOML = f'{SHOP}[sources.kept]\nsender = "timestamped"\nkeep = ["id"]\n[sources.mail]\nsender = "sendgrid"\n'
 CAPPED_RECEIVER = """

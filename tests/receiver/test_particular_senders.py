@@ -8,8 +8,8 @@ from werkzeug import Request
 
 from webhook_inbox.receiver.handler import Receiver
 from webhook_inbox.senders.verify.keys import local_certificates
-from webhook_inbox.tools.local import gateway
-from webhook_inbox.tools.local.gateway_events import event_for
+from webhook_inbox.tools.local.dev_server import answer_as_gateway
+from webhook_inbox.tools.local.invocation import event_for
 
 TOML = "".join(f'[sources.{name}]\nsender = "{name}"\n' for name in ("hepsiburada", "stripe", "aws-sns", "clickup"))
 TOML += (
@@ -45,7 +45,7 @@ def test_a_sub_path_that_is_not_declared_is_not_found(inbox, kind, source, path)
 def test_the_local_gateway_routes_sub_paths(inbox, path, status):
     delivery = inbox.sign("hepsiburada")
     request = Request.from_values(f"/hepsiburada/{path}", method="PUT", headers=delivery.headers, data=delivery.body)
-    assert gateway.answer(inbox.engine, request, "http://127.0.0.1").status_code == status
+    assert answer_as_gateway(inbox.engine, request, "http://127.0.0.1").status_code == status
 
 
 def test_a_request_keeps_its_sub_path_through_quarantine(inbox, app):

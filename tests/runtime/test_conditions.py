@@ -4,17 +4,19 @@ import pytest
 from botocore.exceptions import ClientError
 from msgspec.structs import replace
 
-from tests.model.samples import NOW, event, with_handlers
+from tests.model.samples import NOW, event, folded, item_of, with_handlers
 from tests.support import SHOP, counting, failing, items
-from webhook_inbox.aws.dynamodb import attributes, candidates
+from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.aws.dynamodb.table import Marker, Table, TableBusy
 from webhook_inbox.aws.secrets_manager import Secret
 from webhook_inbox.errors import InboxError
-from webhook_inbox.model.candidates import Candidates, candidates_key
+from webhook_inbox.model import event_jobs
 from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.model.versions import LaterVersion
 from webhook_inbox.quarantine import counters
-from webhook_inbox.quarantine.items import MOST_BYTES, Counted
+from webhook_inbox.quarantine.counters import MOST_BYTES, Counted
+from webhook_inbox.receiver import candidates
+from webhook_inbox.receiver.candidates import Candidates, candidates_key
 from webhook_inbox.tools.admin.aws_errors import explain
 
 TOML = SHOP
@@ -40,8 +42,8 @@ def table_that_notes_its_pauses(inbox):
 
 
 def stored(table, whole):
-    record, *jobs = table.put_together([whole.record, *whole.items])
-    return EventJobs(record, tuple(jobs))
+    record, *jobs = table.put_together(whole.to_items())
+    return EventJobs(record, {job.handler: job for job in jobs})
 
 
 # Writes in place
@@ -51,7 +53,7 @@ def stored(table, whole):
     ("kind", "write"),
     [
         ("refusals", lambda table: counters.add(table, "shop", {REFUSED: 1})),
-        ("marker", lambda table: table.first_id("shop", "bytes", "e1", int(NOW))),
+        ("marker", lambda table: table.first_id(Marker("shop", "bytes", "e1"), int(NOW))),
     ],
 )
 def test_a_counter_or_a_marker_of_a_later_version_is_left_untouched(inbox, table, kind, write):
@@ -100,9 +102,9 @@ def test_no_key_is_noted_in_an_item_of_a_later_version(inbox, table):
 
 
 def test_a_marker_that_has_changed_or_gone_is_not_renamed(inbox, table):
-    table.first_id("shop", "bytes", "e1", int(NOW))
-    table.rename_marker(Marker("shop", "bytes", "outdated"), "new")
-    table.rename_marker(Marker("shop", "gone", "e1"), "new")
+    table.first_id(Marker("shop", "bytes", "e1"), int(NOW))
+    inbox.engine.operator.store.anonymise(Marker("shop", "bytes", "outdated"), 1)
+    inbox.engine.operator.store.anonymise(Marker("shop", "gone", "e1"), 1)
     assert [item["id"]["S"] for item in items(inbox, "marker")] == ["e1"]
 
 
@@ -111,10 +113,10 @@ def test_a_marker_that_has_changed_or_gone_is_not_renamed(inbox, table):
     [
         lambda table: counters.reserve(table, "shop", 1, NOW),
         lambda table: candidates.offer(table, "shop", "a", NOW),
-        lambda table: table.rename_marker(Marker("shop", "bytes", "e1"), "new"),
-        lambda table: table.put_together([event("e1"), event("e2")]),
+        lambda table: table.update("any", "SET id = :new", "id = :old", {":old": "a", ":new": "b"}),
+        lambda table: table.put_together([item_of(folded("e1")), item_of(folded("e2"))]),
     ],
-    ids=["reserve", "offer", "rename", "transaction"],
+    ids=["reserve", "offer", "update", "transaction"],
 )
 def test_a_fault_is_not_taken_for_a_condition_that_did_not_hold(inbox, table, write):
     with failing(inbox, "operator", "dynamodb"), pytest.raises(ClientError, match="Injected"):
@@ -125,15 +127,15 @@ def test_a_fault_is_not_taken_for_a_condition_that_did_not_hold(inbox, table, wr
 
 
 def test_a_change_that_changes_nothing_stores_only_what_is_new(inbox, table):
-    item = table.change(event("e1"), lambda same: same)
-    whole = table.change_event(EventJobs(event("e2")), lambda same: same)
+    item = table.change(item_of(folded("e1")), lambda same: same)
+    whole = table.change_event(folded("e2"), lambda same: same)
     assert len(items(inbox, "event")) == 2
     assert table.change(item, lambda same: same) == item
     assert table.change_event(whole, lambda same: same) == whole
 
 
 def test_a_change_that_came_second_needs_no_read(inbox, table):
-    seen = table.put(event())
+    seen = table.put(item_of(folded()))
     table.put(replace(seen, wakes=1))
     with counting(inbox, "operator") as calls:
         assert table.change(seen, lambda record: replace(record, wakes=record.wakes + 1)).wakes == 2
@@ -142,25 +144,37 @@ def test_a_change_that_came_second_needs_no_read(inbox, table):
 
 def test_a_change_to_one_job_does_not_rewrite_the_others(table):
     def end_first(event):
-        return EventJobs(event.record, (replace(event.items[0], status="done"), *event.items[1:]))
+        return EventJobs(event.record, event.jobs | {"a": replace(event.jobs["a"], status="done")})
 
     before = stored(table, with_handlers(a="processing", b="processing"))
     assert table.change_event(before, end_first).jobs["b"] == before.jobs["b"]
+
+
+def test_an_event_cannot_be_written_without_the_job_that_shares_its_item(table):
+    with pytest.raises(TypeError, match="holds its job too"):
+        table.put(event())
+
+
+def test_a_folded_job_is_gone_once_its_event_has_job_items(table):
+    seen = table.put(item_of(folded()))
+    table.change_event(table.event_of(seen), lambda event: event_jobs.unfold(event, ["crm"], NOW))
+    assert [table.change(seen, lambda job: replace(job, wakes=1)), table.job(seen.key)] == [None, None]
+    assert list(table.event(seen.pk).jobs) == ["crm"]
 
 
 # Reads
 
 
 def test_a_job_that_is_gone_or_of_a_later_version_is_passed_over(inbox, table):
-    record = table.put(event())
+    record = table.put(item_of(folded()))
     as_later_version(inbox, "event")
     assert [table.job(record.pk), table.job(event("gone").pk)] == [None, None]
     assert [type(each) for each in table.scan(type(record))] == [LaterVersion]
 
 
 def test_items_that_expire_one_by_one_leave_a_readable_event_or_none(table):
-    record, (first, _) = stored(table, with_handlers(a="done", b="done"))
-    table.client.delete_item(TableName=table.name, Key=attributes.key(first.pk, first.sk))
+    record, jobs = stored(table, with_handlers(a="done", b="done"))
+    table.client.delete_item(TableName=table.name, Key=attributes.key(record.pk, jobs["a"].sk))
     assert list(table.event(record.pk).jobs) == ["b"]
     table.client.delete_item(TableName=table.name, Key=attributes.key(record.pk))
     assert [table.event(record.pk), table.event(event("gone").pk)] == [None, None]
@@ -168,7 +182,7 @@ def test_items_that_expire_one_by_one_leave_a_readable_event_or_none(table):
 
 def test_keys_that_a_throttled_table_leaves_unread_are_asked_for_again_ever_more_slowly(inbox, monkeypatch):
     table, pauses = table_that_notes_its_pauses(inbox)
-    read, pks = table.client.batch_get_item, [table.put(event(f"e{number}")).pk for number in range(3)]
+    read, pks = table.client.batch_get_item, [table.put(item_of(folded(f"e{number}"))).pk for number in range(3)]
 
     def one_at_a_time(RequestItems):
         first, *rest = (request := RequestItems[table.name])["Keys"]
@@ -194,7 +208,7 @@ def test_an_event_that_changes_during_every_read_is_given_up_after_pauses_that_g
 
 
 def test_an_ordinary_event_is_read_with_one_call(inbox, table):
-    record = table.put(event())
+    record = table.put(item_of(folded()))
     with counting(inbox, "operator") as calls:
         table.event(record.pk)
     assert calls == {"Query": 1, "items": 1}

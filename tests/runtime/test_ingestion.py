@@ -4,7 +4,7 @@ import pytest
 
 from tests.model.samples import event
 from tests.support import SHOP, rows
-from webhook_inbox.model.event import IncomingEvent
+from webhook_inbox.model.event_jobs import IncomingEvent
 from webhook_inbox.runtime import ingestion
 
 TOML = SHOP

@@ -1,12 +1,12 @@
 import pytest
 from msgspec.structs import replace
 
+from tests.model.samples import closed
 from tests.support import SHOP, counting, deliver, failing, items, metric, minutes, send, signed, stored, subjects
 from webhook_inbox import PermanentError
 from webhook_inbox.alerts import checks
 from webhook_inbox.alerts.announce import Findings
 from webhook_inbox.alerts.checks.facts import Facts
-from webhook_inbox.model import retention
 from webhook_inbox.model.control import WatchdogState
 from webhook_inbox.model.event import new_event
 from webhook_inbox.senders import Reply
@@ -258,7 +258,7 @@ def test_reads_do_not_grow_with_the_events_stored(inbox, app):
     for numbers in (range(100), range(100, 2000)):
         for number in numbers:
             record = new_event("shop", f"e{number}", inbox.clock(), 4)
-            operator.table.put(retention.close(record, "done", inbox.clock(), 30 * 86400))
+            operator.table.insert(closed(record, "done", inbox.clock(), 30 * 86400))
         inbox.engine.tick()
         inbox.process()
         inbox.engine.tick()

@@ -5,7 +5,7 @@ import pytest
 from tests.support import SHOP, items, minutes, objects, send, signed, subjects
 from tests.watchdog.test_recheck import notices, refuse, set_key
 from webhook_inbox.quarantine import counters
-from webhook_inbox.quarantine.items import MOST_BYTES, MOST_REQUESTS
+from webhook_inbox.quarantine.counters import MOST_BYTES, MOST_REQUESTS
 from webhook_inbox.senders import Key
 from webhook_inbox.tools.admin import quarantine
 from webhook_inbox.units import DAY, iso

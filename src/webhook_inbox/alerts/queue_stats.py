@@ -8,8 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook_inbox.aws import s3
-from webhook_inbox.aws.dynamodb.attributes import DueQueue
 from webhook_inbox.config import CANARY
+from webhook_inbox.model.codec import DueQueue
 from webhook_inbox.model.job import DEFAULT_HANDLER
 from webhook_inbox.runtime.indexes import DueEntry, Indexes
 from webhook_inbox.runtime.scheduler import RUNNABLE
@@ -83,7 +83,7 @@ def _of_queue(queue: DueQueue, head: DueEntry, entries: list[DueEntry], now: flo
             return QueueStats(scheduled=count, backlog_seconds=age)
         case "limited":
             return QueueStats(limited=count)
-        case "held":
+        case "paused":
             return QueueStats(held=count, held_seconds=age)
     return QueueStats(failed=count)
 

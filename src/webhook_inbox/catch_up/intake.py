@@ -14,7 +14,6 @@ from webhook_inbox.catch_up.client import Rejected, Stub
 from webhook_inbox.catch_up.state import MOST_IDS, Finding
 from webhook_inbox.config import Source
 from webhook_inbox.model.control import CatchUpCause
-from webhook_inbox.model.origin import CATCH_UP
 from webhook_inbox.runtime import ingestion
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import ExtractedEvent
@@ -138,7 +137,7 @@ class Intake:
 
     def _recover(self, event: ExtractedEvent) -> None:
         try:
-            incoming = listed_events.prepare(self.services, self.source, event, CATCH_UP)
+            incoming = listed_events.prepare(self.services, self.source, event, "catch-up")
         except listed_events.Unusable as error:
             self._leave("unusable", str(error), event.id)
             return

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from webhook_inbox.api.listed import Listed
 from webhook_inbox.config import Source
-from webhook_inbox.model.event import EventRecord, IncomingEvent, event_key
+from webhook_inbox.model.event import EventRecord, Origin, event_key
+from webhook_inbox.model.event_jobs import IncomingEvent
 from webhook_inbox.payload.content_types import JSON
 from webhook_inbox.quarantine import traces
 from webhook_inbox.quarantine.reasons import REASONS
@@ -100,10 +101,10 @@ def is_before(event: ExtractedEvent, time: float) -> bool:
     return event.occurred_at is not None and event.occurred_at < time
 
 
-def prepare(services: Services, source: Source, event: ExtractedEvent, origin: str) -> IncomingEvent:
+def prepare(services: Services, source: Source, event: ExtractedEvent, origin: Origin) -> IncomingEvent:
     """Return the event as it will be stored, after the source's `keep` is applied. Raises Unusable."""
     try:
-        return ingestion.prepare(services, source, event, origin, services.clock())
+        return ingestion.prepare(services, source, event, services.clock(), origin)
     except Refused as refused:
         raise Unusable(REASONS[refused.reason].explanation) from None
 

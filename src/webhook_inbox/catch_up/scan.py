@@ -24,7 +24,6 @@ from webhook_inbox.config import CANARY, CatchUp, Source, is_loopback
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.item import digest
-from webhook_inbox.model.origin import origin_of
 from webhook_inbox.runtime.indexes import TimelineEntry
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.runtime.stack import Stack
@@ -327,4 +326,4 @@ def _latest_delivery_has(services: Services, source: Source, field: str) -> bool
 def _deliveries(services: Services, source: Source, since: float, *, latest_first: bool) -> Iterator[TimelineEntry]:
     """Yield the source's events that the sender delivered, leaving out those from catch-up or a file."""
     entries = services.indexes().timeline([source.name], since, latest_first=latest_first, expect=1)
-    return (entry for entry in entries if origin_of(entry.key_id) in ("delivery", "quarantine"))
+    return (entry for entry in entries if entry.origin in ("delivery", "quarantine"))

@@ -14,9 +14,10 @@ from webhook_inbox.catch_up.state import REQUEST_KEPT_FOR, CatchUpState, Scan, b
 from webhook_inbox.config import CANARY, CatchUp, Source
 from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.model.event import EventRecord, event_key, new_event
+from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.model.item import random_id
-from webhook_inbox.model.job import UNFINISHED
-from webhook_inbox.model.origin import CATCH_UP
+from webhook_inbox.model.job import Job
+from webhook_inbox.model.statuses import UNFINISHED
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.runtime.store import compress
 from webhook_inbox.units import iso
@@ -70,7 +71,7 @@ def schedule(services: Services, source: str, every: float) -> None:
     if last is None:  # Note the start now, so that catch-up is reported as behind even if no run reaches the sender.
         services.table.change(services.table.load(blank_state(source)), partial(started, now=services.clock()))
     if last is None or (last.status not in UNFINISHED and wanted.received_at - last.received_at >= every - _EARLY):
-        services.table.put(replace(wanted, rev=last.rev if last else ""))
+        services.table.put_together(EventJobs.new(replace(wanted, rev=last.rev if last else "")).to_items())
 
 
 def event_for(services: Services, request: Request) -> EventRecord:
@@ -79,7 +80,7 @@ def event_for(services: Services, request: Request) -> EventRecord:
     request = replace(request, base_url=services.stack.base_url, api=services.stack.api)
     return replace(
         new_event(CANARY, request.event_id, now, services.config.shards),
-        key_id=CATCH_UP,
+        is_catch_up_run=True,
         body=compress(msgspec.json.encode(request)),
         expires=int(now + REQUEST_KEPT_FOR),
     )
@@ -113,14 +114,14 @@ def start(services: Services, source: Source, since: float | None = None, *, dry
     if since is not None and since > services.clock():
         raise ConfigError('That time is in the future. Write "2h" for two hours ago; a date and time is in UTC.')
     request = Request(source.name, random_id(), since, dry_run)
-    services.table.insert(event_for(services, request))
+    services.store.add(event_for(services, request))
     return request
 
 
 def progress(services: Services, request: Request) -> Progress:
     """Return how far an operator's run has got. Raises InboxError if the processor has given up."""
     # The job is read before the scan, so if the job has ended, the scan that we read is its final one.
-    job = services.table.get(EventRecord, event_key(CANARY, request.event_id))
+    job = services.table.get(Job, event_key(CANARY, request.event_id))
     scan = services.table.load(blank_scan(request.source, request.name))
     found = Progress(scan, bool(job and job.attempts), _delay(job, services.clock()) if job else "")
     if found.is_over:
@@ -146,7 +147,7 @@ def left_out_of(scan: Scan) -> str:
     return scan.left_out
 
 
-def _delay(job: EventRecord, now: float) -> str:
+def _delay(job: Job, now: float) -> str:
     """Say why the run is waiting for another attempt, or return an empty string."""
     if job.status != "retrying":
         return ""
@@ -157,5 +158,5 @@ def _delay(job: EventRecord, now: float) -> str:
     return ""
 
 
-def _error(job: EventRecord) -> str:
+def _error(job: Job) -> str:
     return job.history[-1].error if job.history else ""

@@ -67,6 +67,3 @@ class SourcePolicies(Format2Item, frozen=True, kw_only=True, tag="notes"):
 
     pk: str = "control#notes"
     policies: dict[str, Policy] = {}
-
-
-Notes = SourcePolicies

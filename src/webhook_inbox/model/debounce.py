@@ -1,4 +1,4 @@
-"""A debounce: the events of one entity that wait to see which of them is the latest."""
+"""A debounce window: the events of one object that wait to see which of them is the latest."""
 
 from collections.abc import Iterable
 
@@ -7,18 +7,18 @@ from msgspec.structs import replace
 
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.item import Format2Item, digest
-from webhook_inbox.model.job import JobRecord
-from webhook_inbox.model.locks import Lock, is_ahead
+from webhook_inbox.model.job import Job
+from webhook_inbox.model.leases import EntityLease, is_ahead
 from webhook_inbox.units import DAY
 
-# Each event rewrites the item, so a window that has this many closes at once.
+# Each event that joins rewrites the window's item, so a window that has this many closes at once.
 MAX_MEMBERS = 200
-# Longer than any debounce, and any pause in the middle of one.
+# A window's item must outlast any debounce, and any pause in the middle of one.
 _KEPT_FOR = 800 * DAY
 
 
 class Member(Struct, frozen=True, order=True, array_like=True):
-    """The latest is the greatest: by the sender's time, then by arrival."""
+    """An event in a window. Members sort by the sender's time, and then by arrival."""
 
     occurred_at: float
     received_at: float
@@ -27,7 +27,7 @@ class Member(Struct, frozen=True, order=True, array_like=True):
 
 class Window(Format2Item, frozen=True, kw_only=True, tag="debounce"):
     members: tuple[Member, ...] = ()
-    """Oldest first."""
+    """The events that have joined, oldest first."""
     opened_at: float = 0
     joined_at: float = 0
 
@@ -35,19 +35,21 @@ class Window(Format2Item, frozen=True, kw_only=True, tag="debounce"):
     def latest(self) -> str | None:
         return self.members[-1].pk if self.members else None
 
-    def has_missed(self, job: JobRecord) -> bool:
-        """The job joined another window, since a deploy has changed its handler's function or entity."""
+    def has_missed(self, job: Job) -> bool:
+        """Whether the job joined another window, because a deploy has since changed its function or its entity."""
         if self.members:
             return all(member.pk != job.pk for member in self.members)
         return not self.rev or job.window != self.pk
 
     def closes_at(self, quiet: float, longest: float) -> float:
-        return min(self.joined_at + quiet * (len(self.members) < MAX_MEMBERS), self.opened_at + longest)
+        if len(self.members) >= MAX_MEMBERS:
+            quiet = 0
+        return min(self.joined_at + quiet, self.opened_at + longest)
 
 
-def for_entity(lock: Lock, registration: Iterable[str]) -> Window:
-    """It goes with the handler's lock on the entity. An event replaces only those that its own function would take."""
-    return Window(pk=f"debounce#{digest(lock.pk, *registration)}")
+def for_entity(lease: EntityLease, registration: Iterable[str]) -> Window:
+    """Return an object's window. Each `@app.on` has its own, so an event replaces only those of the same function."""
+    return Window(pk=f"debounce#{digest(lease.pk, *registration)}")
 
 
 def join(window: Window, event: EventRecord, now: float) -> Window:
@@ -63,7 +65,7 @@ def join(window: Window, event: EventRecord, now: float) -> Window:
 
 
 def _in_order(members: set[Member]) -> tuple[Member, ...]:
-    """An event that is dated in the future counts from its arrival, unless they all are."""
+    """Sort the members. An event that is dated in the future counts from its arrival, unless they all are."""
     ahead = {member for member in members if is_ahead(member.occurred_at, member.received_at)}
     if ahead != members:
         members = members - ahead | {replace(member, occurred_at=member.received_at) for member in ahead}

@@ -1,25 +1,31 @@
-"""An event as it is stored: what arrived, and the job of its default handler."""
+"""An event as it is stored: what arrived, and how long it is kept. Its handlers' work on it is in `job`."""
 
 from typing import Literal
 
-from msgspec import Struct
+from webhook_inbox.model.item import Item, digest
+from webhook_inbox.model.statuses import Status
 
-from webhook_inbox.model.item import digest
-from webhook_inbox.model.job import Job
-from webhook_inbox.model.lifecycle import FIRST_WAKE_DELAY
-from webhook_inbox.model.origin import Origin, origin_of
+Origin = Literal["delivery", "quarantine", "catch-up", "ingest"]
+"""How an event came into the inbox."""
 
 PayloadLoss = Literal["masked", "expired", "erased", "unreadable", "imported"]
 """Why a payload is no longer, or never was, whole."""
 
 
-class EventRecord(Job, frozen=True, kw_only=True, tag="event"):
-    """An ordinary event has one job, which shares its item, so that it takes three writes."""
+class EventRecord(Item, frozen=True, kw_only=True, tag="event"):
+    """An event without its jobs. To write one, change its `EventJobs`, since a job may share its item."""
 
+    source: str
     id: str
+    received_at: float
+    shard: int
+    type: str = ""
     occurred_at: float | None = None
+    origin: Origin = "delivery"
     key_id: str = ""
-    """The key that verified it. It also holds the origin of an event that was no plain delivery."""
+    """The id of the key that verified the event's delivery."""
+    is_catch_up_run: bool = False
+    """Whether this is one of the inbox's own events, which asks the processor to run catch-up."""
 
     content_type: str = ""
     headers: dict[str, str] = {}
@@ -28,29 +34,27 @@ class EventRecord(Job, frozen=True, kw_only=True, tag="event"):
     s3_key: str | None = None
     loss: PayloadLoss | None = None
     trash: tuple[str, ...] = ()
-    """S3 keys that the watchdog has yet to delete."""
-    payload_until: float | None = None
+    """The S3 keys that the watchdog has yet to delete."""
 
-    jobs: tuple[str, ...] = ()
-    """The handlers whose jobs have items of their own. If there are any, this item is no job itself."""
+    status: Status = "received"
+    """The status of the event's only job. With job items, it is `processing` until the last of them is closed."""
+    finished_at: float | None = None
+    payload_until: float | None = None
+    cleanup_at: float | None = None
+    """When the watchdog must mask the payload or delete it."""
+
+    job_items: tuple[str, ...] = ()
+    """The handlers whose jobs have items of their own. If there are none, one job is folded into the event's item."""
     open_jobs: tuple[str, ...] = ()
-    """Those of them that are unfinished or failed. Masking and retention wait for the last."""
+    """The handlers of the job items that are unfinished or failed. Masking and retention wait for the last."""
 
     @property
     def version(self) -> int:
-        return 2 if self.jobs else 1
+        return 2 if self.job_items else 1
 
     @property
-    def origin(self) -> Origin:
-        return origin_of(self.key_id)
-
-
-class IncomingEvent(Struct, frozen=True, omit_defaults=True):
-    """A verified event that is not yet in the table. Its body is inline, whatever its size."""
-
-    record: EventRecord
-    fingerprint: str | None = None
-    """A hash of the signed bytes, where the signature leaves the id out."""
+    def idempotency_key(self) -> str:
+        return self.pk.rpartition("#")[2]
 
 
 def event_key(source: str, event_id: str) -> str:
@@ -59,12 +63,4 @@ def event_key(source: str, event_id: str) -> str:
 
 def new_event(source: str, event_id: str, now: float, shards: int) -> EventRecord:
     pk = event_key(source, event_id)
-    return EventRecord(
-        pk=pk,
-        source=source,
-        id=event_id,
-        status="received",
-        received_at=round(now, 3),
-        shard=int(pk[-4:], 16) % shards,
-        due_at=round(now, 3) + FIRST_WAKE_DELAY,
-    )
+    return EventRecord(pk=pk, source=source, id=event_id, received_at=round(now, 3), shard=int(pk[-4:], 16) % shards)

@@ -1,65 +1,120 @@
 """An event together with its jobs, and the rules that change them as one. They have the same form as `lifecycle`'s."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, get_args
+from typing import NamedTuple, Self, get_args
 
-from msgspec.structs import asdict, replace
+from msgspec import Struct
+from msgspec.structs import replace
 
-from webhook_inbox.model import lifecycle, retention
-from webhook_inbox.model.event import EventRecord
-from webhook_inbox.model.job import DEFAULT_HANDLER, Job, JobRecord, Status
+from webhook_inbox.model import retention
+from webhook_inbox.model.event import EventRecord, new_event
+from webhook_inbox.model.job import DEFAULT_HANDLER, Job
+from webhook_inbox.model.lifecycle import FIRST_WAKE_DELAY
+from webhook_inbox.model.statuses import OPEN, Status
 
 JobRule = Callable[[Job], Job | None]
 
-_OF_THE_EVENT = ("pk", "source", "received_at", "shard", "type")
-_OF_THE_JOB = [name for name in Job.__struct_fields__ if name not in (*_OF_THE_EVENT, "rev", "unknown")]
+IMPORTED = "handled before the inbox"
 
 
 class EventJobs(NamedTuple):
     record: EventRecord
-    items: tuple[JobRecord, ...] = ()
-    """None for an ordinary event, whose one job is `record` itself."""
+    jobs: dict[str, Job]
+    """The jobs by their handlers' names. An event always has at least one."""
+
+    @classmethod
+    def new(cls, record: EventRecord, ready_at: float | None = None) -> Self:
+        """Give an event that has just arrived its first job. The job of a tombstone has finished already."""
+        job = replace(_new_job(record, DEFAULT_HANDLER), folded_into=record, status=record.status, ready_at=ready_at)
+        if record.status == "received":
+            job = replace(job, due_at=(ready_at or record.received_at) + FIRST_WAKE_DELAY)
+        return cls(record, {job.handler: replace(job, finished_at=record.finished_at)})
+
+    @classmethod
+    def around(cls, job: Job, record: EventRecord) -> Self:
+        """Pair a folded job with its event, whose revision and status are the job's."""
+        record = replace(record, rev=job.rev, status=job.status, finished_at=job.finished_at)
+        return cls(record, {job.handler: job})
 
     @property
-    def jobs(self) -> dict[str, Job]:
-        """By handler."""
-        return {job.handler: job for job in self.items} or {DEFAULT_HANDLER: self.record}
+    def is_folded(self) -> bool:
+        return not self.record.job_items
 
     @property
     def status(self) -> Status:
         return min((job.status for job in self.jobs.values()), key=get_args(Status).index)
 
+    def to_items(self) -> list[EventRecord | Job]:
+        """Return what the table holds of the event. The event's own item comes first."""
+        if self.is_folded:
+            [job] = self.jobs.values()
+            return [replace(job, folded_into=self.record, rev=self.record.rev)]
+        return [self.record, *self.jobs.values()]
 
-def with_jobs(event: EventJobs, handlers: Iterable[str], now: float) -> EventJobs:
-    """Give each handler a job item. An ordinary event's own job moves to one too, if it has begun."""
-    record, items = event
-    shared = {name: getattr(record, name) for name in _OF_THE_EVENT}
-    if not items and record.attempts:
-        items = (JobRecord(name=DEFAULT_HANDLER, **shared, **{name: getattr(record, name) for name in _OF_THE_JOB}),)
-    due_at, known = now + lifecycle.FIRST_WAKE_DELAY, {job.name for job in items}
-    job = JobRecord(
-        name="", status="received", due_at=due_at, ready_at=record.ready_at, replayed_at=record.replayed_at, **shared
+
+class IncomingEvent(Struct, frozen=True):
+    """A verified event that is not yet in the table. Its body is inline, whatever its size."""
+
+    record: EventRecord
+    fingerprint: str | None = None
+    """A hash of the signed bytes, if the signature leaves the id out."""
+    ready_at: float | None = None
+    """When the event left the quarantine, so that its time there does not count as a backlog."""
+
+
+def imported(source: str, event_id: str, now: float, shards: int) -> EventJobs:
+    """Make the tombstone of an event that another endpoint has handled."""
+    record = replace(new_event(source, event_id, now, shards), loss="imported", status="done", finished_at=now)
+    event = EventJobs.new(retention.start(record, now, retention=0))
+    return _each(event, lambda job: replace(job, reason=IMPORTED)) or event
+
+
+def _new_job(record: EventRecord, handler: str) -> Job:
+    return Job(
+        pk=record.pk,
+        source=record.source,
+        received_at=record.received_at,
+        shard=record.shard,
+        type=record.type,
+        handler=handler,
+        status="received",
     )
-    new = (replace(job, name=name, added_at=job.replayed_at) for name in handlers if name not in known)
-    blank = asdict(Job(status="processing", **shared))
-    record = replace(record, **{name: blank[name] for name in _OF_THE_JOB})
-    return _reopened(record, (*items, *new))
+
+
+def unfold(event: EventJobs, handlers: Iterable[str], now: float) -> EventJobs:
+    """Give each of these handlers a job item. A folded job moves to an item too, unless it has never run."""
+    jobs, ready_at, replayed_at = dict(event.jobs), None, None
+    if event.is_folded:
+        _, folded = jobs.popitem()
+        ready_at, replayed_at = folded.ready_at, folded.replayed_at
+        if folded.attempts:
+            jobs[folded.handler] = replace(folded, folded_into=None, rev="")
+    for handler in handlers:
+        job = replace(_new_job(event.record, handler), due_at=now + FIRST_WAKE_DELAY, ready_at=ready_at)
+        jobs.setdefault(handler, replace(job, replayed_at=replayed_at, added_at=replayed_at))
+    return _reopened(EventJobs(replace(event.record, job_items=tuple(jobs)), jobs))
 
 
 def restart(event: EventJobs, rule: JobRule) -> EventJobs | None:
     """Apply a rule that opens jobs again, and stop the event's retention."""
     changed = _each(event, rule)
-    if changed is None:
-        return None
-    if changed.items:
-        return _reopened(*changed)
-    return EventJobs(replace(changed.record, payload_until=None, expires=None))
+    return _reopened(changed) if changed else None
 
 
-def _reopened(record: EventRecord, items: tuple[JobRecord, ...]) -> EventJobs:
-    record = replace(record, status="processing", due_at=None, finished_at=None, payload_until=None, expires=None)
-    items = tuple(replace(job, whole_until=0) if lifecycle.if_open(job) else job for job in items)
-    return _aligned(replace(record, jobs=tuple(job.name for job in items), open_jobs=_open(items)), items)
+def _reopened(event: EventJobs) -> EventJobs:
+    record = replace(
+        event.record,
+        status="processing",
+        open_jobs=_open_items(event),
+        finished_at=None,
+        payload_until=None,
+        cleanup_at=None,
+        expires=None,
+    )
+    jobs = dict(event.jobs)
+    for handler in record.open_jobs:
+        jobs[handler] = replace(jobs[handler], whole_until=0)
+    return with_record(EventJobs(record, jobs), record)
 
 
 def finish(event: EventJobs, rule: JobRule, close: Callable[[EventJobs], EventJobs]) -> EventJobs | None:
@@ -67,48 +122,38 @@ def finish(event: EventJobs, rule: JobRule, close: Callable[[EventJobs], EventJo
     changed = _each(event, rule)
     if changed is None:
         return None
-    record, items = changed
-    if not items:
-        return close(changed)
-    record = replace(record, open_jobs=_open(items))
+    record = replace(changed.record, open_jobs=_open_items(changed))
     if record.open_jobs:
-        return EventJobs(record, items)
-    record = replace(record, status=changed.status, finished_at=max(job.finished_at or 0 for job in items))
-    return _aligned(*close(EventJobs(record, items)))
+        return EventJobs(record, changed.jobs)
+    finished_at = max(job.finished_at or 0 for job in changed.jobs.values())
+    return close(EventJobs(replace(record, status=changed.status, finished_at=finished_at), changed.jobs))
 
 
-def masked(record: EventRecord, items: tuple[JobRecord, ...]) -> EventJobs:
-    """The event once `mask` has been applied to its record. Its jobs may quote what was masked.
+def masked(event: EventJobs, record: EventRecord) -> EventJobs:
+    """Give the event its masked record, and remove from its jobs whatever may quote the masked fields.
 
-    Their errors go even if nothing was, since they may quote what a handler looked up elsewhere.
+    Errors go even if no field was masked, since they may quote what a handler looked up elsewhere.
     """
+    jobs = {handler: retention.forget_errors(job) for handler, job in event.jobs.items()}
     if record.loss == "masked":
-        record, items = retention.forget_results(record), tuple(map(retention.forget_results, items))
-    return EventJobs(retention.forget_errors(record), tuple(map(retention.forget_errors, items)))
+        jobs = {handler: retention.forget_results(job) for handler, job in jobs.items()}
+    return EventJobs(record, jobs)
 
 
-def with_record(event: EventJobs, record: EventRecord | None) -> EventJobs | None:
-    """The event after a rule of `retention` has changed its record. Its jobs lose their errors with its payload."""
-    return _aligned(record, event.items) if record else None
+def with_record(event: EventJobs, record: EventRecord) -> EventJobs:
+    """Give the event a record that a rule of `retention` has changed. Its jobs lose their errors with its payload."""
+    return EventJobs(record, {handler: retention.follow(job, record) for handler, job in event.jobs.items()})
 
 
 def as_of(event: EventJobs, now: float) -> EventJobs:
-    return _aligned(retention.as_of(event.record, now), event.items)
-
-
-def _aligned(record: EventRecord, items: tuple[JobRecord, ...]) -> EventJobs:
-    return EventJobs(record, tuple(retention.follow(job, record) for job in items))
+    return with_record(event, retention.as_of(event.record, now))
 
 
 def _each(event: EventJobs, rule: JobRule) -> EventJobs | None:
-    results = [rule(job) for job in event.jobs.values()]
-    if not any(results):
-        return None
-    if isinstance(results[0], EventRecord):
-        return EventJobs(results[0])
-    pairs = zip(results, event.items, strict=True)
-    return EventJobs(event.record, tuple(new if isinstance(new, JobRecord) else old for new, old in pairs))
+    """Apply the rule to each job. Return None if it applies to none."""
+    changed = {job.handler: job for job in map(rule, event.jobs.values()) if job}
+    return EventJobs(event.record, event.jobs | changed) if changed else None
 
 
-def _open(items: tuple[JobRecord, ...]) -> tuple[str, ...]:
-    return tuple(job.name for job in items if lifecycle.if_open(job))
+def _open_items(event: EventJobs) -> tuple[str, ...]:
+    return tuple(job.handler for job in event.jobs.values() if job.status in OPEN and not job.folded_into)

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-# The sort key of every item but a job's.
+# Every item has this sort key, except a job that has an item of its own.
 ONLY_ITEM = "-"
 
 
@@ -15,7 +15,7 @@ def random_id() -> str:
 
 
 def digest(*parts: str) -> str:
-    """A fixed-size key for texts of any length, from which they cannot be read back."""
+    """Hash texts of any length to a key of a fixed size, from which they cannot be read back."""
     joined = "".join(f"{len(part)}:{part}" for part in parts)
     return hashlib.sha256(joined.encode(errors="surrogatepass")).hexdigest()[:32]
 
@@ -23,7 +23,7 @@ def digest(*parts: str) -> str:
 class Item(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind"):
     pk: str
     rev: str = ""
-    """New with each write, which is refused unless it names the one before. Empty until first stored."""
+    """The revision. Each write sets a new one, and must name the old one. An item that was never stored has none."""
     expires: int | None = None
     """When DynamoDB may delete the item, in Unix seconds."""
     unknown: dict[str, Any] = {}
@@ -35,12 +35,12 @@ class Item(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kin
 
     @property
     def version(self) -> int:
-        """The lowest format version that can express this item. A kind with later fields overrides it."""
+        """The lowest format version that can express this item."""
         return 1
 
 
 class Format2Item(Item, frozen=True, kw_only=True):
-    """A kind that format 1 does not have."""
+    """A kind of item that format 1 does not have."""
 
     @property
     def version(self) -> int:

@@ -4,27 +4,16 @@ from typing import Literal
 
 from msgspec import Struct
 
-from webhook_inbox.model.item import Item, digest
+from webhook_inbox.model.event import EventRecord
+from webhook_inbox.model.item import ONLY_ITEM, Item, digest
+from webhook_inbox.model.statuses import TIMED, Status
 
-# An event's status is the first of these that any of its jobs has.
-Status = Literal[
-    "failed", "retrying", "processing", "received", "waiting", "scheduled",
-    "done", "discarded", "superseded", "unhandled", "erased",
-]  # fmt: skip
-UNFINISHED: tuple[Status, ...] = ("received", "processing", "retrying", "waiting", "scheduled")
-TIMED: tuple[Status, ...] = ("retrying", "scheduled")
-"""Such a job starts at its `due_at`."""
-
-Lane = Literal["ready", "retry", "scheduled", "limited", "held", "failed", "cleanup"]
-"""The part of the due index that a job is in. Each handler of each source has its own queue in each lane."""
-
-DEFAULT_HANDLER = "default"
+Lane = Literal["ready", "retry", "scheduled", "limited", "paused", "failed", "cleanup"]
+"""A part of the due index. Each handler of each source has its own queue in each lane. Only events are in `cleanup`."""
 
 Outcome = Literal["done", "error", "permanent", "timeout", "deferred", "lapsed"]
 
-
-# The result of a step whose value could not be stored. Format 1 has no field for that, so the space marks it.
-NOT_KEPT = "null "
+DEFAULT_HANDLER = "default"
 
 
 class AttemptRecord(Struct, frozen=True, omit_defaults=True):
@@ -36,32 +25,42 @@ class AttemptRecord(Struct, frozen=True, omit_defaults=True):
 
 
 class Step(Struct, frozen=True, omit_defaults=True):
-    result: str
-    """As JSON, or `NOT_KEPT`."""
+    """A finished call of `event.once`."""
+
+    result: str | None
+    """The result as JSON, or None if it is not kept."""
     awaited: bool = False
     shared: bool = False
-    """Run once for a business key, so it is not this event's to forget."""
+    """Whether the step has a key, and so counts for other events too. A fresh replay does not forget such a step."""
 
 
-class Job(Item, frozen=True, kw_only=True):
+class Job(Item, frozen=True, kw_only=True, tag="job"):
+    """A job has its event's `pk`, `source`, `received_at`, `shard` and `type`."""
+
     source: str
     received_at: float
     shard: int
     type: str = ""
-    """Its event's."""
+    handler: str
+    folded_into: EventRecord | None = None
+    """The event, if the job shares its item. An ordinary event's only job does, so that it takes three writes."""
 
     status: Status
     reason: str = ""
-    """Why it has that status, for people to read. It is in our words, never the payload's or an exception's."""
+    """Why the job has that status, for people to read. It never quotes a payload or an exception."""
     paused: bool = False
-    """It waits for an operator to resume it. This is stored as its lane, and not as an attribute."""
+    """Whether the job waits for an operator to resume it."""
+    limited: bool = False
+    """Whether the job waits for a turn under its handler's `concurrency`."""
+    has_slot: bool = False
+    """Whether the job has reserved a start, at `ready_at`, under its handler's `rate`."""
 
     due_at: float | None = None
-    """When the watchdog next looks at it."""
+    """When the watchdog next looks at the job."""
     ready_at: float | None = None
-    """From when it could have run, if not from its arrival."""
+    """The time from which the job could have run, if that is later than its event's arrival."""
     woken_at: float | None = None
-    """When it was last put on the stream, other than by its arrival."""
+    """When a write last put the job on the stream, not counting its event's arrival."""
     wakes: int = 0
 
     claim: str | None = None
@@ -69,101 +68,94 @@ class Job(Item, frozen=True, kw_only=True):
     lease_until: float = 0
     attempts: int = 0
     spent: int = 0
-    """The attempts that count against `allowed`: since the last replay, and not deferred."""
+    """The attempts that count against `allowed`: those since the last replay that were not deferred."""
     allowed: int = 0
     failing_at: float | None = None
     deferred_at: float | None = None
     history: tuple[AttemptRecord, ...] = ()
+
     steps: dict[str, Step] = {}
     skipped: tuple[str, ...] = ()
-    """The steps with a key that its last attempt did not run, since another job had."""
+    """The keyed steps that the last attempt did not run, since another job had run them."""
     reruns: dict[str, int] = {}
-    """By step: how often an operator has asked for it to run again. For one with a key, that is as of its run here."""
+    """How often an operator has asked for each step to run again. A keyed step has the count at which it ran here."""
     replayed_at: float | None = None
+    added_at: float | None = None
+    """When a replay created the job. That replay is the job's first run, so a delay and a debounce still apply."""
+
+    debounce: Literal["joined", "won"] | None = None
+    window: str = ""
+    """The key of the debounce window that the job has joined, if that is known."""
+    superseded: tuple[str, ...] = ()
+    """The keys of the events that the job's event replaced, oldest first."""
+    whole_until: float = 0
+    """Until when a superseded job keeps its event whole, in case the event that replaced it is erased."""
 
     finished_at: float | None = None
 
     @property
-    def key(self) -> str:
-        """What names the job in the run queue and in a lock."""
-        return self.pk
+    def sk(self) -> str:
+        return ONLY_ITEM if self.folded_into else job_sk(self.handler)
 
     @property
-    def handler(self) -> str:
-        return DEFAULT_HANDLER
+    def version(self) -> int:
+        return 1 if self.folded_into else 2
+
+    @property
+    def key(self) -> str:
+        """The job's name in the run queue, and among a lease's waiters."""
+        return self.pk if self.folded_into else f"{self.pk}/{self.handler}"
 
     @property
     def idempotency_key(self) -> str:
-        own = self.pk.rpartition("#")[2]
-        return own if self.handler == DEFAULT_HANDLER else digest(own, self.handler)
+        of_event = self.pk.rpartition("#")[2]
+        if self.handler == DEFAULT_HANDLER:
+            return of_event
+        return digest(of_event, self.handler)
 
     @property
     def keyed_steps(self) -> set[str]:
-        """The steps with a key that it has run or skipped, each as NAME#HASH."""
+        """The steps with a key that the job has run or skipped, each as NAME#HASH."""
         return {*self.skipped, *(slot for slot, step in self.steps.items() if step.shared)}
 
     @property
     def limits_name(self) -> str:
-        """What names its `rate` and `concurrency`. A named handler has one of each, and the default one a source."""
-        return f"{self.handler}/{self.source}" if self.handler == DEFAULT_HANDLER else self.handler
+        """The name of the job's `rate` and `concurrency`. The default handler has separate ones for each source."""
+        if self.handler == DEFAULT_HANDLER:
+            return f"{self.handler}/{self.source}"
+        return self.handler
+
+    @property
+    def is_first_try(self) -> bool:
+        """Whether a delay and a debounce apply. A replay skips them, unless that replay created the job."""
+        return not self.attempts and self.replayed_at in (None, self.added_at)
 
     @property
     def starts_at(self) -> float:
-        return max(self.lease_until, self.due_at or 0) if self.status in TIMED else self.lease_until
+        if self.status in TIMED:
+            return max(self.lease_until, self.due_at or 0)
+        return self.lease_until
 
     @property
     def lane(self) -> Lane | None:
         if self.due_at is None:
             return None
-        if self.status not in UNFINISHED:
-            return "failed" if self.status == "failed" else "cleanup"
+        if self.status == "failed":
+            return "failed"
+        if self.limited and self.status == "waiting":
+            return "limited"
         if self.paused:
-            return "held"
-        return "retry" if self.failing_at else "scheduled" if self.status == "scheduled" else "ready"
+            return "paused"
+        if self.failing_at:
+            return "retry"
+        return "scheduled" if self.status == "scheduled" else "ready"
 
     @property
     def since(self) -> float:
-        """From when it has been failing or, short of that, could have run. If paused, since when."""
-        return (not self.paused and self.failing_at) or self.ready_at or self.received_at
-
-
-class JobRecord(Job, frozen=True, kw_only=True, tag="job"):
-    """A job that has an item of its own, beside its event's. It holds no payload."""
-
-    name: str
-    limited: bool = False
-    """It waits for its handler's `concurrency`."""
-    has_slot: bool = False
-    """It has reserved a start, at `ready_at`, under its handler's `rate`."""
-    added_at: float | None = None
-    """When a replay created it. That replay is its first run, so its delay and its debounce hold."""
-    debounce: Literal["joined", "won"] | None = None
-    window: str = ""
-    """The key of the window that it has joined, if that is known."""
-    superseded: tuple[str, ...] = ()
-    """The keys of the events that it replaced, oldest first."""
-    whole_until: float = 0
-    """Once it is superseded: until when its event stays whole, in case the one that replaced it is erased."""
-
-    @property
-    def sk(self) -> str:
-        return job_sk(self.name)
-
-    @property
-    def version(self) -> int:
-        return 2
-
-    @property
-    def key(self) -> str:
-        return f"{self.pk}/{self.name}"
-
-    @property
-    def handler(self) -> str:
-        return self.name
-
-    @property
-    def lane(self) -> Lane | None:
-        return "limited" if self.limited and self.status == "waiting" else super().lane
+        """Since when the job has been paused, or else failing, or else able to run."""
+        if self.failing_at and not self.paused:
+            return self.failing_at
+        return self.ready_at or self.received_at
 
 
 def job_sk(handler: str) -> str:

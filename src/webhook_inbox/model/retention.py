@@ -6,41 +6,34 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from webhook_inbox.model import lifecycle
-from webhook_inbox.model.event import EventRecord, PayloadLoss, new_event
-from webhook_inbox.model.job import NOT_KEPT, JobRecord, Status
+from webhook_inbox.model.event import EventRecord, PayloadLoss
+from webhook_inbox.model.job import Job
 from webhook_inbox.units import DAY
 
-# Adyen retries for 30 days, and Stripe lets its users resend for as long.
+# A finished event stops duplicates for this long. Adyen retries for 30 days, and Stripe lets users resend for as long.
 REMEMBERED_FOR = 30 * DAY
 # An event that ends without running, perhaps by mistake, stays whole for this long whatever its `mask` and `retention`.
-# It outlasts a weekend, as retries do.
+# Three days outlast a weekend, as the default retries do.
 WHOLE_FOR = 3 * DAY
-
-IMPORTED = "handled before the inbox"
 
 
 def start(record: EventRecord, now: float, retention: float) -> EventRecord:
-    """For an event whose last job has finished."""
+    """Start the retention of an event whose last job has finished."""
     return _schedule_cleanup(replace(record, payload_until=now + retention), now)
 
 
-def close(record: EventRecord, status: Status, now: float, retention: float, reason: str = "") -> EventRecord:
-    """Finish an ordinary event's job, and start the payload's retention."""
-    return start(lifecycle.finish(record, status, now, reason), now, retention)
-
-
 def start_whole(record: EventRecord, now: float, retention: float, until: float) -> EventRecord:
-    """As `start`, but the event can be replayed `until` then. The watchdog masks it when it is due."""
+    """Start the event's retention, but keep it whole for a replay `until` then. The watchdog masks it at that time."""
     kept = start(record, now, max(retention, until - now))
-    return replace(kept, due_at=min(kept.due_at or math.inf, until))
+    return replace(kept, cleanup_at=min(kept.cleanup_at or math.inf, until))
 
 
 def is_due_for_cleanup(record: EventRecord, now: float) -> bool:
-    return record.lane == "cleanup" and (record.due_at or 0) <= now
+    return record.cleanup_at is not None and record.cleanup_at <= now
 
 
-def follow(job: JobRecord, record: EventRecord) -> JobRecord:
-    """A job's errors and results go with its event's payload, and its item with the event's."""
+def follow(job: Job, record: EventRecord) -> Job:
+    """Make a job expire with its event. When the event loses its payload, the job loses its errors and steps."""
     job = replace(job, expires=record.expires, type=record.type)
     if record.loss in ("expired", "erased"):
         job = replace(forget_errors(job), steps={}, skipped=(), reruns={}, unknown={})
@@ -49,72 +42,60 @@ def follow(job: JobRecord, record: EventRecord) -> JobRecord:
     return job
 
 
-def replace_body(record: EventRecord, body: bytes | None, s3_key: str | None, loss: PayloadLoss) -> EventRecord:
-    """Replace the payload. Error texts go with it, since they quote payloads."""
-    return replace(
-        forget_errors(record),
-        body=body,
-        s3_key=s3_key,
-        loss=loss,
-        trash=(*record.trash, record.s3_key) if record.s3_key else record.trash,
-    )
-
-
-def forget_errors(job: lifecycle.J) -> lifecycle.J:
+def forget_errors(job: Job) -> Job:
     return replace(job, history=tuple(replace(attempt, error="") for attempt in job.history))
 
 
-def forget_results(job: lifecycle.J) -> lifecycle.J:
-    """The steps stay finished. A result of None says nothing, so it stays too."""
-    steps = {name: replace(step, result=NOT_KEPT) for name, step in job.steps.items() if step.result != "null"}
+def forget_results(job: Job) -> Job:
+    """Drop the steps' results, and leave the steps finished. A result of None reveals nothing, so it stays."""
+    steps = {name: replace(step, result=None) for name, step in job.steps.items() if step.result != "null"}
     return replace(job, steps=job.steps | steps)
 
 
+def replace_body(record: EventRecord, body: bytes | None, s3_key: str | None, loss: PayloadLoss) -> EventRecord:
+    """Replace the payload, and leave its old object in S3 for the watchdog to delete."""
+    if record.s3_key:
+        record = replace(record, trash=(*record.trash, record.s3_key))
+    return replace(record, body=body, s3_key=s3_key, loss=loss)
+
+
 def _drop_payload(record: EventRecord, loss: PayloadLoss) -> EventRecord:
-    emptied = replace_body(record, None, None, loss)
-    return replace(emptied, headers={}, steps={}, skipped=(), reruns={}, unknown={}, payload_until=None)
+    return replace(replace_body(record, None, None, loss), headers={}, unknown={}, payload_until=None)
 
 
 def as_of(record: EventRecord, now: float) -> EventRecord:
-    """The record without what its retention no longer allows, whether or not that is physically gone."""
-    if record.payload_until is not None and record.payload_until <= now:
-        return _drop_payload(record, record.loss if record.loss == "imported" else "expired")
-    return record
+    """Return the record without a payload that is past its retention, whether or not it has been deleted yet."""
+    if record.payload_until is None or now < record.payload_until:
+        return record
+    return _drop_payload(record, "imported" if record.loss == "imported" else "expired")
 
 
 def _schedule_cleanup(record: EventRecord, now: float) -> EventRecord:
-    """TTL alone removes an ordinary event. The watchdog is due where a payload must go sooner, or is in S3."""
+    """Leave an ordinary event to DynamoDB's TTL. The watchdog removes a payload that must go sooner, or is in S3."""
     record = as_of(record, now)
-    row_until = (record.finished_at or now) + REMEMBERED_FOR
-    due_at = None
+    item_until = (record.finished_at or now) + REMEMBERED_FOR
+    cleanup_at = None
     if record.trash:
-        due_at = now
-    elif record.payload_until and (record.s3_key or record.payload_until < row_until):
-        due_at = record.payload_until
-    points_at_s3 = record.s3_key or record.trash  # Such a row stays until its objects are gone.
-    expires = None if points_at_s3 else math.ceil(max(row_until, record.payload_until or 0))
-    return replace(record, due_at=due_at, expires=expires)
+        cleanup_at = now
+    elif record.payload_until and (record.s3_key or record.payload_until < item_until):
+        cleanup_at = record.payload_until
+    if record.s3_key or record.trash:  # The item must stay until its objects in S3 are gone.
+        return replace(record, cleanup_at=cleanup_at, expires=None)
+    return replace(record, cleanup_at=cleanup_at, expires=math.ceil(max(item_until, record.payload_until or 0)))
 
 
 def clean(record: EventRecord, now: float, deleted: tuple[str, ...] = ()) -> EventRecord | None:
     """Drop an expired payload, and forget the objects that have been `deleted`."""
-    if record.lane != "cleanup":
+    if record.cleanup_at is None:
         return None
     return _schedule_cleanup(replace(record, trash=tuple(key for key in record.trash if key not in deleted)), now)
 
 
 def erase(record: EventRecord, now: float, *, forget: Callable[[str], bool] = lambda _: False) -> EventRecord:
-    """Leave only a tombstone, which stops duplicates. The claim goes too, so a running handler can write nothing.
-
-    Its id and its type stay, unless `forget` says that they name the person.
-    """
-    event_id, event_type = ("" if forget(text) else text for text in (record.id, record.type))
-    emptied = _drop_payload(record, "erased")
-    tombstone = replace(emptied, status="erased", reason="", paused=False, claim=None, id=event_id, type=event_type)
-    return _schedule_cleanup(replace(tombstone, finished_at=now, open_jobs=()), now)
-
-
-def imported(source: str, event_id: str, now: float, shards: int) -> EventRecord:
-    """The tombstone of an event that another endpoint has handled."""
-    tombstone = replace(new_event(source, event_id, now, shards), loss="imported")
-    return close(tombstone, "done", now, retention=0, reason=IMPORTED)
+    """Leave only a tombstone, which stops duplicates. The id and the type stay, unless `forget` is true of them."""
+    tombstone = replace(_drop_payload(record, "erased"), status="erased", finished_at=now, open_jobs=())
+    if forget(record.id):
+        tombstone = replace(tombstone, id="")
+    if forget(record.type):
+        tombstone = replace(tombstone, type="")
+    return _schedule_cleanup(tombstone, now)

@@ -1,15 +1,15 @@
 """Takes jobs from the table's stream and from the run queue.
 
-The table is the truth: a job that is dropped here is still due there.
+The table is the truth: a job that is dropped here is still due there, and the watchdog wakes it again.
 """
 
 import inspect
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from webhook_inbox.api.app import DEFAULT_TIMEOUT, App, Route
 from webhook_inbox.aws import sqs
@@ -18,55 +18,57 @@ from webhook_inbox.config import CANARY
 from webhook_inbox.model import lifecycle
 from webhook_inbox.model.control import Pauses
 from webhook_inbox.model.event import EventRecord
-from webhook_inbox.model.job import TIMED, Job, JobRecord
-from webhook_inbox.model.origin import CATCH_UP
-from webhook_inbox.processor import drill, pacing
+from webhook_inbox.model.job import Job
+from webhook_inbox.model.statuses import STARTABLE
 from webhook_inbox.processor.attempt import LEASE_MARGIN, Attempt
+from webhook_inbox.processor.gates import GATES, gates_for, rate
+from webhook_inbox.processor.gates.gate import Hold, Routed, write_hold
 from webhook_inbox.processor.invoke import schemas
-from webhook_inbox.processor.locking import FreeLocks
-from webhook_inbox.processor.routing import Change, Router, names_of
+from webhook_inbox.processor.leasing import FreeLeases
+from webhook_inbox.processor.routing import Detour, Router, names_of
 from webhook_inbox.runtime import scheduler
 from webhook_inbox.runtime.services import Context, Services
 from webhook_inbox.units import MINUTE
 
-# A shard gives no new batch until this one ends. Once its handlers have had this long, the rest goes to the run queue.
+T = TypeVar("T")
+
+# A shard gives no new batch until the present one ends. After this many seconds, the rest of it goes to the run queue.
 _STREAM_BUDGET = 2
-# A handler that has taken this long on the stream is kept off it for a while.
+# A handler that has taken _SLOW seconds on the stream is kept off the stream for _SLOW_FOR.
 _SLOW, _SLOW_FOR = 1, 5 * MINUTE
-# So is one that left over half of a full batch to the run queue. Trying each batch here would hold up fresh events.
+# If a batch leaves over _FLOOD jobs to the run queue, their handlers are kept off the stream for _FLOODED_FOR seconds.
+# Otherwise each batch of a flood would use up the budget, and hold up fresh events.
 _FLOOD, _FLOODED_FOR = 50, 30
-# A message comes under a second early, since delays are whole seconds. Any earlier one is a stale copy.
+# A message comes under a second early, since delays are whole seconds. One that comes earlier still is a stale copy.
 _LONGEST_EARLY = 2
-# Time in a lease, beyond the handler's timeout, for slow writes before it starts and after it ends.
+# A lease has this many seconds beyond the handler's timeout, for slow writes before it starts and after it ends.
 _WRITING = 15
-# A lease ends this long after its process must have, in case two clocks disagree.
+# A lease ends this many seconds after its process must have ended, in case two clocks disagree.
 _SKEW = 5
 # Writes that need no handler are made this many at a time.
 _WRITERS = 16
 
 EndProcess = Callable[[float], None]
-"""Has the process ended in that many seconds, whatever it is doing, unless the invocation is over by then."""
-
-Runnable = tuple[Job, Route]
+"""Ends the process in that many seconds, whatever it is doing, unless the invocation is over by then."""
 
 
 class Processor:
-    """Without `end_process`, a lease must last as long as the invocation can."""
-
     def __init__(self, services: Services, app: App, end_process: EndProcess | None = None) -> None:
+        """Without `end_process`, each lease lasts as long as the invocation can."""
         self._services, self._table, self._clock = services, services.table, services.clock
-        self._app, self._router, self._end_process = app, Router(services, app), end_process
+        self._app = app
+        self._router = Router(services, app)
+        self._end_process = end_process
         self._schemas = {id(route): schemas.schema_for(route) for route in app.routes}
         if any(inspect.iscoroutinefunction(route.function) for route in app.routes):
-            from webhook_inbox.processor.invoke import (
-                event_loop,  # asyncio is slow to import, and most handlers lack it.
-            )
+            # asyncio is slow to import, and most projects have no async handler.
+            from webhook_inbox.processor.invoke import event_loop
 
             event_loop.adopt_loop_of_import()
         self._workers = ThreadPoolExecutor(app.threads)
         self._writers = ThreadPoolExecutor(max(app.threads, _WRITERS))
         self._off_stream_until: dict[int, float] = {}
-        self._free_locks = FreeLocks()
+        self._free_leases: FreeLeases = {}
 
     def __call__(self, event: dict[str, Any], context: Context) -> None:
         ends_at = self._clock() + context.get_remaining_time_in_millis() / 1000
@@ -76,39 +78,39 @@ class Processor:
                 with self._log_errors():
                     self._from_queue(message["body"], ends_at)
         else:
-            self._from_stream(list({job.key: job for job in self._jobs_in(records)}.values()), ends_at)
+            latest = {job.key: job for job in self._jobs_in(records)}
+            self._from_stream(list(latest.values()), ends_at)
+
+    # From the run queue
 
     def _from_queue(self, key: str, ends_at: float) -> None:
         job = self._table.job(key)
-        if job is None or not lifecycle.if_startable(job, self._clock() + _LONGEST_EARLY):
+        if job is None or not lifecycle.is_startable(job, self._clock() + _LONGEST_EARLY):
             return
-        if job.source == CANARY and isinstance(job, EventRecord):
+        if job.source == CANARY:
             self._run_internal(job, ends_at)
             return
         paused = self._table.load(Pauses()).sources
         self._sleep_until(job.starts_at)
-        decision = self._router.decide(job, paused)
-        if not isinstance(decision, Route):
-            decision()
-        elif attempt := self._claim(job, decision, self._lease(decision.timeout + pacing.LONGEST_SLEEP, ends_at)):
-            attempt.call()
-            attempt.record_outcome()
+        match self._router.decide(job, paused):
+            case Detour() as detour:
+                self._router.divert(job, detour)
+            case Routed(route=route):
+                self._run(self._app, job, route, self._lease(route.timeout + rate.LONGEST_SLEEP, ends_at))
 
-    def _run_internal(self, event: EventRecord, ends_at: float) -> None:
-        if event.origin == CATCH_UP:
-            from webhook_inbox.catch_up.job import internal_app  # Most inboxes never need its clients.
-
-            app = internal_app(self._services, self._app)
-        elif event.type == drill.TYPE:
-            app = drill.drill_app()
-        else:  # A canary has done its work by getting here.
-            self._services.store.close(event, "done", self._services.config, lifecycle.if_open)
+    def _run_internal(self, job: Job, ends_at: float) -> None:
+        if not (job.folded_into and job.folded_into.is_catch_up_run):  # A canary has done its work by getting here.
+            self._services.store.close(self._table.event_of(job), "done", self._services.config, lifecycle.if_open)
             return
+        from webhook_inbox.catch_up.scan import internal_app  # Most inboxes never need catch-up's clients.
+
+        app = internal_app(self._services, self._app)
         [route] = app.routes
-        self._sleep_until(event.starts_at)
-        lease_until = self._lease(route.timeout, ends_at)
-        attempt = Attempt(self._services, app, event, event, route, None, lease_until, self._free_locks)
-        if attempt.claim():
+        self._sleep_until(job.starts_at)
+        self._run(app, job, route, self._lease(route.timeout, ends_at))
+
+    def _run(self, app: App, job: Job, route: Route, lease_until: float) -> None:
+        if attempt := self._claim(app, job, route, lease_until):
             attempt.call()
             attempt.record_outcome()
 
@@ -116,89 +118,98 @@ class Processor:
         while (early := moment - self._clock()) > 0:
             self._services.sleep(early)
 
-    def _from_stream(self, jobs: list[Job], ends_at: float) -> None:
-        fresh = [job for job in jobs if job.status == "received" and job.source != CANARY]
-        runnable = self._route(fresh) if fresh else []
-        here = {job.key: (job, route) for job, route in runnable if self._may_run_here(job, route)}
-        unrouted = [job for job in jobs if job.status != "received" or job.source == CANARY]
-        self._enqueue([*unrouted, *(job for job, _ in runnable if job.key not in here)])
-        if here:
-            self._enqueue(self._run_here(list(here.values()), ends_at))
+    # From the stream
 
     def _jobs_in(self, stream_records: list[dict[str, Any]]) -> Iterator[Job]:
         for entry in stream_records:
             image = entry["dynamodb"].get("NewImage", {})
-            if image.get("status", {}).get("S") in ("received", *TIMED):
+            if image.get("status", {}).get("S") in STARTABLE:
                 with self._log_errors():
-                    yield attributes.decode_job(image)
+                    yield attributes.decode(Job, image)
 
-    def _route(self, jobs: list[Job]) -> list[Runnable]:
-        """Make the writes that need no handler, and return the jobs that are left."""
-        paused = self._table.load(Pauses()).sources
-        runnable, changes = list[Runnable](), list[Change]()
-        rated = defaultdict[tuple[str, float], list[JobRecord]](list)
+    def _from_stream(self, jobs: list[Job], ends_at: float) -> None:
+        fresh, for_queue, here = list[Job](), list[Job](), list[Routed]()
         for job in jobs:
-            decision = self._router.decide(job, paused)
-            if not isinstance(decision, Route):
-                changes.append(decision)
-            elif isinstance(job, JobRecord) and self._needs_slot(job, decision):
-                rated[job.limits_name, self._app.limits_of(decision).interval or 0].append(job)
+            if job.status == "received" and job.source != CANARY:
+                fresh.append(job)
             else:
-                runnable.append((job, decision))
-        for (_, interval), its_jobs in rated.items():
-            with self._log_errors():
-                changes += pacing.reserve(self._services, its_jobs, interval)
-        self._write_all(changes)
-        return runnable
+                for_queue.append(job)
+        for routed in self._without_held(self._route(fresh)):
+            if self._may_run_here(routed):
+                here.append(routed)
+            else:
+                for_queue.append(routed.job)
+        self._enqueue(for_queue)
+        if here:
+            self._enqueue(self._run_here(here, ends_at))
 
-    def _needs_slot(self, job: JobRecord, route: Route) -> bool:
-        """A debounce comes first, so that only its winner takes a slot."""
-        return bool(self._app.limits_of(route).interval) and not route.debounce and not job.has_slot
+    def _route(self, jobs: list[Job]) -> list[Routed]:
+        """Return the jobs that a route takes, after diverting the others."""
+        if not jobs:
+            return []
+        paused = self._table.load(Pauses()).sources
+        batch, detours = list[Routed](), list[tuple[Job, Detour]]()
+        for job in jobs:
+            match self._router.decide(job, paused):
+                case Detour() as detour:
+                    detours.append((job, detour))
+                case routed:
+                    batch.append(routed)
+        self._write_each(lambda pair: self._router.divert(*pair), detours)
+        return batch
 
-    def _may_run_here(self, job: Job, route: Route) -> bool:
-        is_controlled = any(self._app.limits_of(route)) or route.debounce
-        is_quick = route.timeout <= DEFAULT_TIMEOUT and self._off_stream_until.get(id(route), 0) < self._clock()
-        return is_quick and not is_controlled and not job.attempts
+    def _without_held(self, batch: list[Routed]) -> list[Routed]:
+        """Schedule the jobs that a gate gives a later time, and return the others.
 
-    def _run_here(self, runnable: list[Runnable], ends_at: float) -> list[Job]:
-        """Returns the jobs that there was no time for. Sources with few go first, so a flood delays only itself."""
-        sizes = Counter(job.source for job, _ in runnable)
-        waiting = deque(sorted(runnable, key=lambda each: sizes[each[0].source]))
-        lease_until = self._lease(_STREAM_BUDGET + max(route.timeout for _, route in runnable), ends_at)
-        left: list[Job] = []
+        If a gate fails here, its jobs go on to the run queue, where the gate is asked about each of them.
+        """
+        holds: dict[str, Hold] = {}
+        for gate in GATES:
+            if its_jobs := [routed for routed in batch if routed.job.key not in holds and gate.applies(routed)]:
+                with self._log_errors():
+                    holds |= {hold.job.key: hold for hold in gate.hold_on_arrival(self._services, its_jobs)}
+        self._write_each(partial(write_hold, self._services), holds.values())
+        return [routed for routed in batch if routed.job.key not in holds]
+
+    def _may_run_here(self, routed: Routed) -> bool:
+        job, route, _ = routed
+        if job.attempts or any(gate.needs_run_queue for gate in gates_for(routed)):
+            return False
+        return route.timeout <= DEFAULT_TIMEOUT and self._off_stream_until.get(id(route), 0) < self._clock()
+
+    def _run_here(self, batch: list[Routed], ends_at: float) -> list[Job]:
+        """Return the jobs that there was no time for. Sources with few jobs go first, so a flood delays only itself."""
+        sizes = Counter(routed.job.source for routed in batch)
+        waiting = deque(sorted(batch, key=lambda routed: sizes[routed.job.source]))
+        lease_until = self._lease(_STREAM_BUDGET + max(routed.route.timeout for routed in batch), ends_at)
+        left: list[Routed] = []
         work = partial(self._work, waiting, left, self._clock() + _STREAM_BUDGET, lease_until)
         if self._app.threads == 1:
-            work()  # On the main thread, where handlers' connections were made.
+            work()  # Handlers then run on the main thread, which is where their import made its connections.
         else:
             list(self._workers.map(lambda _: work(), range(min(self._app.threads, len(waiting)))))
-        self._note_floods(runnable, left)
-        return left
-
-    def _note_floods(self, runnable: list[Runnable], left: list[Job]) -> None:
         if len(left) > _FLOOD:
-            keys = {job.key for job in left}
-            for route in (route for job, route in runnable if job.key in keys):
-                self._keep_off_stream(route, _FLOODED_FOR)
+            for routed in left:
+                self._keep_off_stream(routed.route, _FLOODED_FOR)
+        return [routed.job for routed in left]
 
-    def _keep_off_stream(self, route: Route, seconds: float) -> None:
-        self._off_stream_until[id(route)] = max(self._off_stream_until.get(id(route), 0), self._clock() + seconds)
-
-    def _work(self, waiting: deque[Runnable], left: list[Job], until: float, lease_until: float) -> None:
-        """One job's outcome is written while the next is claimed. Both are done before its handler starts."""
+    def _work(self, waiting: deque[Routed], left: list[Routed], until: float, lease_until: float) -> None:
+        """Run jobs in turn. One job's outcome is written while the next is claimed, but before its handler starts."""
         writing: Future[None] | None = None
-        for job, route in _drained(waiting):
+        for routed in _drained(waiting):
+            job, route, _ = routed
             fits = self._clock() + route.timeout + LEASE_MARGIN < lease_until
-            if self._clock() > until or not fits or not self._may_run_here(job, route):
-                left.append(job)
+            if self._clock() > until or not fits or not self._may_run_here(routed):
+                left.append(routed)
                 continue
             with self._log_errors(job):
-                if attempt := self._claim(job, route, lease_until):
+                if attempt := self._claim(self._app, job, route, lease_until):
                     if writing:
                         writing.result()
                     self._call_timed(attempt, route)
-                    writing = self._writers.submit(self._write, attempt.record_outcome, job)
+                    writing = self._writers.submit(self._record_outcome, attempt, job)
                     if attempt.is_abandoned:  # No other handler may start in this process.
-                        left.extend(job for job, _ in _drained(waiting))
+                        left.extend(_drained(waiting))
         if writing:
             writing.result()
 
@@ -208,47 +219,57 @@ class Processor:
         if self._clock() - started_at >= _SLOW:
             self._keep_off_stream(route, _SLOW_FOR)
 
-    def _claim(self, job: Job, route: Route, lease_until: float) -> Attempt | None:
-        event = job if isinstance(job, EventRecord) else self._table.get(EventRecord, job.pk)
+    def _record_outcome(self, attempt: Attempt, job: Job) -> None:
+        with self._log_errors(job):
+            attempt.record_outcome()
+
+    def _keep_off_stream(self, route: Route, seconds: float) -> None:
+        self._off_stream_until[id(route)] = max(self._off_stream_until.get(id(route), 0), self._clock() + seconds)
+
+    def _enqueue(self, jobs: Sequence[Job]) -> None:
+        self._write_each(self._send, scheduler.messages_for(jobs, self._clock()))
+
+    def _send(self, messages: list[sqs.Message]) -> None:
+        if self._services.queue.send(messages):
+            raise ConnectionError("SQS refused some of the batch.")
+
+    def _write_each(self, write: Callable[[T], object], items: Iterable[T]) -> None:
+        def try_to_write(item: T) -> None:
+            with self._log_errors():
+                write(item)
+
+        list(self._writers.map(try_to_write, items))
+
+    # From either
+
+    def _claim(self, app: App, job: Job, route: Route, lease_until: float) -> Attempt | None:
+        event = job.folded_into or self._table.get(EventRecord, job.pk)
         if event is None:
             return None
-        schema = self._schemas[id(route)]
-        attempt = Attempt(self._services, self._app, event, job, route, schema, lease_until, self._free_locks)
+        schema = self._schemas.get(id(route))
+        attempt = Attempt(self._services, app, event, job, route, schema, lease_until, self._free_leases)
         return attempt if attempt.claim() else None
 
     def _lease(self, seconds: float, ends_at: float) -> float:
-        """For handlers that take up to `seconds`. The shorter it is, the sooner a job that crashed runs again."""
+        """Return the end of a lease for handlers that take up to `seconds`. A crashed job runs again only after it."""
         seconds += _WRITING + LEASE_MARGIN
         if self._end_process and self._clock() + seconds < ends_at:
             self._end_process(seconds)
             ends_at = self._clock() + seconds
         return ends_at + _SKEW
 
-    def _enqueue(self, jobs: Sequence[Job]) -> None:
-        self._write_all([partial(self._send, batch) for batch in scheduler.messages_for(jobs, self._clock())])
-
-    def _send(self, messages: list[sqs.Message]) -> None:
-        if self._services.queue.send(messages):
-            raise ConnectionError("SQS refused some of the batch.")
-
-    def _write_all(self, changes: list[Change]) -> None:
-        list(self._writers.map(self._write, changes))
-
-    def _write(self, change: Change, job: Job | None = None) -> None:
-        with self._log_errors(job):
-            change()
-
     @contextmanager
     def _log_errors(self, job: Job | None = None) -> Iterator[None]:
-        """A fault with one job must not fail the batch. The watchdog finds that job again."""
+        """Keep a fault with one job from failing the batch. The watchdog finds that job again."""
         try:
             yield
         except Exception as error:
-            self._services.telemetry.log("event left for the watchdog", None, error, **(names_of(job) if job else {}))
+            names = names_of(job) if job else {}
+            self._services.telemetry.log("event left for the watchdog", None, error, **names)
 
 
-def _drained(waiting: deque[Runnable]) -> Iterator[Runnable]:
-    """Several threads take from one deque."""
+def _drained(waiting: deque[Routed]) -> Iterator[Routed]:
+    """Take jobs from a deque until it is empty. Several threads may do so at once."""
     with suppress(IndexError):
         while True:
             yield waiting.popleft()

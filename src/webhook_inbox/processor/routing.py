@@ -1,6 +1,7 @@
-"""Decides what becomes of a job that could start: it runs, waits, is split among handlers, or ends unhandled."""
+"""Finds the route that takes a job, and deals with the jobs that no route can take now."""
 
 from collections.abc import Callable, Collection
+from enum import Enum, auto
 from functools import partial
 from typing import Any
 
@@ -8,13 +9,23 @@ from webhook_inbox.api.app import App, Route
 from webhook_inbox.model import event_jobs, lifecycle
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.event_jobs import EventJobs
-from webhook_inbox.model.job import DEFAULT_HANDLER, Job, JobRecord
+from webhook_inbox.model.job import DEFAULT_HANDLER, Job
+from webhook_inbox.processor.gates import gates_for
+from webhook_inbox.processor.gates.gate import Routed
 from webhook_inbox.processor.unhandled_types import UnhandledTypes
 from webhook_inbox.runtime import scheduler
 from webhook_inbox.runtime.services import Services
 
-Change = Callable[[], object]
-"""A write that the job needs in place of an attempt."""
+
+class Detour(Enum):
+    """Why a job gets a write in place of an attempt."""
+
+    UNFOLD = auto()
+    """The event needs an item for each of its handlers' jobs."""
+    PAUSED = auto()
+    SOURCE_REMOVED = auto()
+    HANDLER_REMOVED = auto()
+    UNHANDLED = auto()
 
 
 class Router:
@@ -23,74 +34,76 @@ class Router:
         self._table, self._clock = services.table, services.clock
         self._unhandled = UnhandledTypes(services)
 
-    def decide(self, job: Job, paused: Collection[str]) -> Route | Change:
-        """This makes no call, so that an ordinary event pays nothing for the other outcomes."""
+    def decide(self, job: Job, paused: Collection[str]) -> Routed | Detour:
+        """Decide without any call to AWS, so that an ordinary event pays nothing for the detours."""
         routes = self._app.routes_for(job.source, job.type)
         is_known = job.source in self._services.config.sources
-        if is_known and isinstance(job, EventRecord) and self._needs_job_items(job, routes):
-            return partial(self._split, job, list(routes))
+        if is_known and job.folded_into and self._needs_job_items(job, routes):
+            return Detour.UNFOLD
         if scheduler.is_paused(paused, job.source, job.handler):
-            return partial(self._wait, job, lifecycle.pause)
+            return Detour.PAUSED
         if not is_known:
-            return partial(
-                self._wait, job, partial(lifecycle.wait, reason="its source is not in the processor's inbox.toml")
-            )
-        route = routes.get(job.handler)
-        if route is None and isinstance(job, EventRecord) and not lifecycle.has_unfinished_attempts(job):
-            return partial(self._leave_unhandled, job)
-        if route is None:
-            return partial(self._wait, job, lifecycle.wait_for_handler)
-        if isinstance(job, JobRecord) and is_first_try(job) and job.received_at + route.delay > self._clock():
-            return partial(self._delay, job, job.received_at + route.delay)
-        return route
+            return Detour.SOURCE_REMOVED
+        if route := routes.get(job.handler):
+            return Routed(job, route, self._app.limits_of(route))
+        if job.folded_into and not lifecycle.has_unfinished_attempts(job):
+            return Detour.UNHANDLED
+        return Detour.HANDLER_REMOVED
 
-    def _needs_job_items(self, record: EventRecord, routes: dict[str, Route]) -> bool:
-        """An event's own item cannot hold a delay, a debounce or a place under a limit."""
-        default = routes.get(DEFAULT_HANDLER)
-        if default and any(self._app.limits_of(default)):
-            return True
-        if record.attempts and (default or lifecycle.has_unfinished_attempts(record)):
-            return False
-        return any(name != DEFAULT_HANDLER or route.delay or route.debounce for name, route in routes.items())
+    def divert(self, job: Job, detour: Detour) -> None:
+        match detour:
+            case Detour.UNFOLD:
+                self._table.change_event(self._table.event_of(job), partial(self._unfolded, job))
+            case Detour.PAUSED:
+                self._wait(job, lifecycle.pause)
+            case Detour.SOURCE_REMOVED:
+                self._wait(job, partial(lifecycle.wait, reason="its source is not in the processor's inbox.toml"))
+            case Detour.HANDLER_REMOVED:
+                self._wait(job, lifecycle.wait_for_handler)
+            case Detour.UNHANDLED:
+                self._leave_unhandled(job)
 
-    def _split(self, record: EventRecord, handlers: list[str]) -> None:
-        def rule(event: EventJobs) -> EventJobs | None:
-            now = self._clock()
-            if event.record.attempts != record.attempts or not lifecycle.if_startable(event.record, now):
-                return None
-            if not record.attempts:
-                return event_jobs.with_jobs(event, handlers, now)
-            if DEFAULT_HANDLER in handlers:  # Once the default handler has begun, a deploy adds no other.
-                return event_jobs.with_jobs(event, (), now)
-            return event_jobs.with_jobs(EventJobs(lifecycle.finish(event.record, "done", now)), handlers, now)
+    def _needs_job_items(self, job: Job, routes: dict[str, Route]) -> bool:
+        if default := routes.get(DEFAULT_HANDLER):
+            gates = gates_for(Routed(job, default, self._app.limits_of(default)))
+            if any(gate.needs_job_item(job) for gate in gates):
+                return True
+        if job.attempts and (default or lifecycle.has_unfinished_attempts(job)):
+            return False  # Once the default handler has begun, a deploy adds no other handler to the event.
+        return any(handler != DEFAULT_HANDLER for handler in routes)
 
-        self._table.change_event(EventJobs(record), rule)
-
-    def _delay(self, job: JobRecord, until: float) -> None:
-        self._table.change(job, lambda job: lifecycle.schedule(job, self._clock(), until, "its handler has a delay"))
+    def _unfolded(self, seen: Job, event: EventJobs) -> EventJobs | None:
+        now, job = self._clock(), event.jobs.get(DEFAULT_HANDLER)
+        if not (job and job.folded_into and job.attempts == seen.attempts and lifecycle.is_startable(job, now)):
+            return None
+        handlers = self._app.routes_for(job.source, job.type)
+        if not job.attempts:
+            return event_jobs.unfold(event, handlers, now)
+        if DEFAULT_HANDLER in handlers:  # The job has begun, and needs an item only for a limit.
+            return event_jobs.unfold(event, (), now)
+        # The event was replayed after its default handler had finished, and only named handlers take it now.
+        finished = lifecycle.finish(job, "done", now)
+        return event_jobs.unfold(EventJobs(event.record, {job.handler: finished}), handlers, now)
 
     def _wait(self, job: Job, rule: Callable[[Job, float], Job | None]) -> None:
         if waiting := self._table.change(job, lambda job: rule(job, self._clock())):
             self._services.telemetry.log("event held", **names_of(job), status=waiting.reason)
 
-    def _leave_unhandled(self, record: EventRecord) -> None:
-        services = self._services
-        ignored = self._app.route(record.source, record.type) is not None
-        if self._unhandled.close(record, ignored, partial(_if_unchanged, record)):
-            services.telemetry.log("event unhandled", **names_of(record), type=record.type)
+    def _leave_unhandled(self, seen: Job) -> None:
+        def if_unchanged(job: Job) -> Job | None:
+            return job if (job.key, job.status, job.attempts) == (seen.key, seen.status, seen.attempts) else None
 
-
-def _if_unchanged(seen: Job, job: Job) -> Job | None:
-    return job if (job.key, job.status, job.attempts) == (seen.key, seen.status, seen.attempts) else None
-
-
-def is_first_try(job: JobRecord) -> bool:
-    """A delay and a debounce come before the first attempt. A replay skips them, unless it created the job."""
-    return not job.attempts and job.replayed_at in (None, job.added_at)
+        event = self._table.event_of(seen)
+        is_ignored = self._app.route(seen.source, seen.type) is not None
+        if event and self._unhandled.close(event, is_ignored, if_unchanged):
+            self._services.telemetry.log("event unhandled", **names_of(seen), type=seen.type)
 
 
 def names_of(job: Job, event: EventRecord | None = None) -> dict[str, Any]:
-    """What a log line says of a job. A job's item does not have its event's id."""
-    record = event or job
-    names = {"source": job.source, **({"id": record.id} if isinstance(record, EventRecord) else {})}
-    return names if job.handler == DEFAULT_HANDLER else names | {"handler": job.handler}
+    """Return the fields that name a job in a log line. A job's own item does not have its event's id."""
+    names = {"source": job.source}
+    if record := event or job.folded_into:
+        names["id"] = record.id
+    if job.handler != DEFAULT_HANDLER:
+        names["handler"] = job.handler
+    return names

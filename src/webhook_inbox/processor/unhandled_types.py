@@ -2,9 +2,9 @@
 
 import math
 
-from webhook_inbox.model import lifecycle, retention, unhandled
+from webhook_inbox.model import retention, unhandled
 from webhook_inbox.model.event import EventRecord
-from webhook_inbox.model.event_jobs import JobRule
+from webhook_inbox.model.event_jobs import EventJobs, JobRule
 from webhook_inbox.model.unhandled import Unhandled
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.units import HOUR
@@ -18,20 +18,14 @@ class UnhandledTypes:
         self._services, self._table, self._clock = services, services.table, services.clock
         self._item, self._read_at = Unhandled(), -math.inf
 
-    def close(self, record: EventRecord, ignored: bool, guard: JobRule) -> object:
-        """None if the event does not pass `guard`."""
-        self._note(record, ignored)  # First, so that no crash can keep it from the owner.
-        config = self._services.config
-        source = config.sources[record.source]
-        if ignored or not (source.mask or source.retention < retention.WHOLE_FOR):
-            return self._services.store.close(record, "unhandled", config, guard)
-
-        def close_whole(job: EventRecord) -> EventRecord:
-            now = self._clock()
-            finished = lifecycle.finish(job, "unhandled", now)
-            return retention.start_whole(finished, now, source.retention, now + retention.WHOLE_FOR)
-
-        return self._table.change(record, lambda job: close_whole(job) if guard(job) else None)
+    def close(self, event: EventJobs, ignored: bool, guard: JobRule) -> EventJobs | None:
+        """End the event as `unhandled`. Return None if its job does not pass `guard`."""
+        self._note(event.record, ignored)  # The type is noted first, so that no crash can keep it from the owner.
+        config, whole_until = self._services.config, 0.0
+        source = config.sources[event.record.source]
+        if not ignored and (source.mask or source.retention < retention.WHOLE_FOR):
+            whole_until = self._clock() + retention.WHOLE_FOR
+        return self._services.store.close(event, "unhandled", config, guard, whole_until=whole_until)
 
     def _note(self, record: EventRecord, ignored: bool) -> None:
         now = self._clock()

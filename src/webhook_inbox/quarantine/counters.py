@@ -8,10 +8,8 @@ from collections.abc import Iterable, Mapping
 from itertools import groupby
 from typing import Literal, NamedTuple, cast
 
-from botocore.exceptions import ClientError
 from msgspec import Struct
 
-from webhook_inbox.aws.clients import error_code
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.aws.dynamodb.table import Table
 from webhook_inbox.chunks import chunks
@@ -28,7 +26,7 @@ MOST_BYTES = 1024**3
 # them, so large forgeries cannot shut out a delivery of the usual size.
 SMALL_REQUEST = 50_000
 
-_VERSION = {"N": "2"}
+_VERSION = 2
 _IS_READABLE = "attribute_not_exists(v) OR v = :v"
 # DynamoDB limits an expression to 4 KB, and each counter takes about a dozen bytes.
 _COUNTERS_A_WRITE = 200
@@ -87,25 +85,20 @@ def add(table: Table, source: str, counts: Mapping[Counted, int]) -> None:
 
 def _add_to_hour(table: Table, source: str, hour: int, counts: list[tuple[str, int]]) -> None:
     sums = ", ".join(f"#c{index} :c{index}" for index in range(len(counts)))
-    table.client.update_item(
-        TableName=table.name,
-        Key=_hour_key(source, hour),
-        UpdateExpression=f"SET kind = :kind, v = :v, expires = :expires ADD {sums}",
-        ConditionExpression=_IS_READABLE,
-        ExpressionAttributeNames={f"#c{index}": name for index, (name, _) in enumerate(counts)},
-        ExpressionAttributeValues={
-            ":kind": {"S": "refusals"},
-            ":v": _VERSION,
-            ":expires": {"N": str(int(hour + HOUR + REMEMBERED_FOR))},
-            **{f":c{index}": {"N": str(number)} for index, (_, number) in enumerate(counts)},
-        },
+    values = {f":c{index}": number for index, (_, number) in enumerate(counts)}
+    table.update(
+        _hour_key(source, hour),
+        f"SET kind = :kind, v = :v, expires = :expires ADD {sums}",
+        _IS_READABLE,
+        values | {":kind": "refusals", ":v": _VERSION, ":expires": int(hour + HOUR + REMEMBERED_FOR)},
+        names={f"#c{index}": name for index, (name, _) in enumerate(counts)},
     )
 
 
 def read(table: Table, since: Mapping[str, float], until: float) -> dict[str, Counter[Counted]]:
     """Return each source's counters for every minute from its time in `since` up to `until`."""
     keys = [
-        _hour_key(source, hour)
+        attributes.key(_hour_key(source, hour))
         for source, start in since.items()
         for hour in range(int(start // HOUR * HOUR), int(until) + 1, int(HOUR))
     ]
@@ -135,34 +128,19 @@ def reserve(table: Table, source: str, size: int, now: float) -> bool:
     most_bytes = MOST_BYTES if size <= SMALL_REQUEST else MOST_BYTES // 2
     has_place = "attribute_not_exists(requests) OR requests < :most"
     has_room = "attribute_not_exists(#size) OR #size <= :room"
-    try:
-        table.client.update_item(
-            TableName=table.name,
-            Key=attributes.key(occupancy_key(source)),
-            UpdateExpression="SET kind = :kind, v = :v, rev = :rev, reserved_at = :now ADD requests :one, #size :size",
-            ConditionExpression=f"({_IS_READABLE}) AND ({has_place}) AND ({has_room})",
-            ExpressionAttributeNames={"#size": "size"},
-            ExpressionAttributeValues={
-                ":kind": {"S": "occupancy"},
-                ":v": _VERSION,
-                ":rev": {"S": random_id()},
-                ":now": {"N": repr(now)},
-                ":one": {"N": "1"},
-                ":size": {"N": str(size)},
-                ":most": {"N": str(MOST_REQUESTS)},
-                ":room": {"N": str(most_bytes - size)},
-            },
-        )
-    except ClientError as error:
-        if error_code(error) != "ConditionalCheckFailedException":
-            raise
-        return False
-    return True
+    values = {":one": 1, ":size": size, ":most": MOST_REQUESTS, ":room": most_bytes - size}
+    return table.update(
+        occupancy_key(source),
+        "SET kind = :kind, v = :v, rev = :rev, reserved_at = :now ADD requests :one, #size :size",
+        f"({_IS_READABLE}) AND ({has_place}) AND ({has_room})",
+        values | {":kind": "occupancy", ":v": _VERSION, ":rev": random_id(), ":now": now},
+        names={"#size": "size"},
+    )
 
 
 def _hour_of(counted: Counted) -> int:
     return int(counted.minute // HOUR * HOUR)
 
 
-def _hour_key(source: str, hour: int) -> attributes.Attributes:
-    return attributes.key(f"refusals#{source}#{hour}")
+def _hour_key(source: str, hour: int) -> str:
+    return f"refusals#{source}#{hour}"

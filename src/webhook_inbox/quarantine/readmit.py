@@ -8,10 +8,8 @@ from msgspec.structs import replace
 
 from webhook_inbox import senders
 from webhook_inbox.config import Source
-from webhook_inbox.model import origin
-from webhook_inbox.model.event import IncomingEvent
+from webhook_inbox.model.event_jobs import IncomingEvent
 from webhook_inbox.model.item import digest
-from webhook_inbox.model.lifecycle import FIRST_WAKE_DELAY
 from webhook_inbox.model.versions import LaterVersion
 from webhook_inbox.quarantine import counters, traces
 from webhook_inbox.quarantine.counters import Counted
@@ -106,7 +104,6 @@ class Readmission:
         named = [replace(each, id=each.id or digest(key, str(place))) for place, each in enumerate(verified.events)]
         events = []
         for extracted in traces.without_traced(self._services, source, named):
-            event = ingestion.prepare(self._services, source, extracted, origin.released_by(verified.key_id), arrival)
-            # The event counts as ready from now, so that its time in quarantine is not reported as a backlog.
-            events.append(replace(event, record=replace(event.record, ready_at=now, due_at=now + FIRST_WAKE_DELAY)))
+            event = ingestion.prepare(self._services, source, extracted, arrival, "quarantine", verified.key_id)
+            events.append(replace(event, ready_at=now))
         return events

@@ -123,8 +123,6 @@ REASONS = {
     ),
 }
 
-REFUSAL_REASONS = {name: reason.explanation for name, reason in REASONS.items()}
-
 
 def reason_named(name: str) -> RefusalReason:
     """Return the reason's row. A later release may have stored a name that has no row, which then explains itself."""

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from webhook_inbox import senders
 from webhook_inbox.config import CANARY, Source
-from webhook_inbox.model.event import IncomingEvent
+from webhook_inbox.model.event_jobs import IncomingEvent
 from webhook_inbox.quarantine.reasons import REASONS, REFUSED
 from webhook_inbox.receiver import gateway
 from webhook_inbox.runtime import certificates, ingestion
@@ -89,7 +89,7 @@ class Receiver:
         if verified.visit:
             self._certificates(verified.visit)
         if verified.offered_key:
-            from webhook_inbox.aws.dynamodb import candidates  # An event does not pay for this import.
+            from webhook_inbox.receiver import candidates  # An event does not pay for this import.
 
             candidates.offer(self._services.table, source.name, verified.offered_key, self._clock())
 
@@ -99,7 +99,7 @@ class Receiver:
         refused = None
         for extracted in verified.events:
             try:
-                events.append(ingestion.prepare(self._services, source, extracted, verified.key_id, now))
+                events.append(ingestion.prepare(self._services, source, extracted, now, "delivery", verified.key_id))
             except Refused as refusal:
                 refused = refusal
         return events, refused

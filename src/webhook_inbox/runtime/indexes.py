@@ -1,4 +1,4 @@
-"""Queries on the two sharded indexes. They lag, so what they say is a hint to check against the item."""
+"""Queries on the two sharded indexes. An index lags, so an entry is only a hint, to be checked against its item."""
 
 import heapq
 import math
@@ -8,24 +8,25 @@ from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
 from webhook_inbox.aws.dynamodb import attributes
-from webhook_inbox.aws.dynamodb.attributes import DueQueue
 from webhook_inbox.aws.dynamodb.table import Table
+from webhook_inbox.model.codec import DueQueue, unpack_key_id
+from webhook_inbox.model.event import Origin
 from webhook_inbox.runtime.parallel import fan_out
 
 T = TypeVar("T")
 
-# Later than any time, in the digits that a due key has.
+# This is later than any time, and still fits the digits of a due key.
 _END_OF_TIME = 99_999_999_999.0
-# DynamoDB stops a page at 1 MB anyway.
+# A larger limit would gain nothing, since DynamoDB stops a page at 1 MB.
 _LARGEST_PAGE = 2000
-# This many entries are under 4 KB, so they are billed as one would be.
+# This many entries are under 4 KB, so reading them costs no more than reading one.
 _SMALLEST_BILLED = 12
 
 
 class DueEntry(NamedTuple):
     due_at: float
     key: str
-    """The job's."""
+    """The job's key, or the event's in the lane `cleanup`."""
     since: float
 
 
@@ -33,6 +34,7 @@ class TimelineEntry(NamedTuple):
     received_at: float
     pk: str
     type: str
+    origin: Origin
     key_id: str
 
 
@@ -42,7 +44,7 @@ class Indexes:
         self._shards = range(shards)
 
     def queues(self) -> dict[DueQueue, DueEntry]:
-        """Each queue that has events, with its earliest. It reads a few entries, and hops over the rest of a queue."""
+        """Return each queue that has entries, with its earliest. This reads a few of each queue, and skips the rest."""
         heads: dict[DueQueue, DueEntry] = {}
         for entry in chain.from_iterable(map(self._first_entries, self._shards)):
             queue, due = DueQueue.of(entry["due_sk"]), _due(entry)
@@ -67,7 +69,7 @@ class Indexes:
         latest_first: bool = False,
         expect: int = 100,
     ) -> Iterator[DueEntry]:
-        """One queue's jobs that are due by `until`. Reading about `expect` of them costs a query a shard."""
+        """Yield a queue's entries that are due by `until`. The first `expect` or so cost one query for each shard."""
         low, high = queue.key(since), queue.key(until)
         page = self._page(expect)
         shards = (self._query("due", str(shard), low, high, page, latest_first) for shard in self._shards)
@@ -76,7 +78,7 @@ class Indexes:
     def due_of_each(
         self, queues: Iterable[DueQueue], until: float = _END_OF_TIME, *, latest_first: bool = False, expect: int = 100
     ) -> dict[DueQueue, Iterator[DueEntry]]:
-        """As `due`, with the first pages of many sources read side by side."""
+        """Call `due` for each queue, and read the first pages of different sources side by side."""
         found = {queue: self.due(queue, until, latest_first=latest_first, expect=expect) for queue in queues}
 
         def start(source: str) -> dict[DueQueue, Iterator[DueEntry]]:
@@ -93,7 +95,7 @@ class Indexes:
         latest_first: bool = True,
         expect: int = 100,
     ) -> Iterator[TimelineEntry]:
-        """The events that arrived between two times, both included."""
+        """Yield the entries of the events that arrived between two times, both included."""
         if since > until or not sources:  # DynamoDB refuses such a range.
             return iter(())
         share = math.ceil(expect / len(sources))
@@ -103,7 +105,7 @@ class Indexes:
     def timeline_of_each(
         self, since: Mapping[str, float], until: float = _END_OF_TIME, *, latest_first: bool = True, expect: int = 100
     ) -> dict[str, Iterator[TimelineEntry]]:
-        """Each source's events since its own time, with the first pages of many sources read side by side."""
+        """Return each source's entries since its time in `since`. The sources' first pages are read side by side."""
 
         def start(source: str) -> Iterator[TimelineEntry]:
             partitions, page = (f"{source}#{shard}" for shard in self._shards), self._page(expect)
@@ -116,7 +118,7 @@ class Indexes:
         return next((entry.received_at for entry in self.timeline([source], expect=1)), None)
 
     def _page(self, expect: int) -> int:
-        """Half as much again as an even share, since shards are never quite even."""
+        """Size a shard's page at one and a half times its share of `expect`, since shards are never quite even."""
         return 1 + 3 * expect // (2 * len(self._shards))
 
     def _query(
@@ -128,7 +130,7 @@ class Indexes:
         page: int,
         backwards: bool = False,
     ) -> Iterator[dict[str, Any]]:
-        """Pages double in size, so a short read is cheap and a long one is quick."""
+        """Yield one partition's entries. The pages double in size, so a short read is cheap and a long one is quick."""
         tag = "S" if isinstance(low, str) else "N"
         request = {
             "TableName": self._table.name,
@@ -150,7 +152,7 @@ class Indexes:
 
 
 def _started(entries: Iterator[T]) -> Iterator[T]:
-    """The same entries, with the first one read already. A merge reads a page of every shard to find it."""
+    """Read the first entry now, which reads a page of every shard, and return an iterator over all the entries."""
     return chain(list(islice(entries, 1)), entries)
 
 
@@ -161,4 +163,6 @@ def _due(entry: dict[str, Any]) -> DueEntry:
 
 
 def _arrived(entry: dict[str, Any]) -> TimelineEntry:
-    return TimelineEntry(entry["timeline_sk"], entry["pk"], entry.get("type", ""), entry.get("key_id", ""))
+    return TimelineEntry(
+        entry["timeline_sk"], entry["pk"], entry.get("type", ""), *unpack_key_id(entry.get("key_id", ""))
+    )

@@ -6,15 +6,17 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from webhook_inbox import payload
+from webhook_inbox.aws.dynamodb.table import Marker
 from webhook_inbox.config import Source
 from webhook_inbox.model import retention
-from webhook_inbox.model.event import EventRecord, IncomingEvent, event_key, new_event
+from webhook_inbox.model.event import EventRecord, Origin, event_key, new_event
+from webhook_inbox.model.event_jobs import IncomingEvent
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.runtime.store import compress
 from webhook_inbox.senders import ExtractedEvent, Refused, Sender
 from webhook_inbox.senders.extract.events import bounded_id
 
-# A longer batch could not be stored one by one before a sender's deadline, so none of it is tried.
+# A longer batch could not be stored one by one before its sender's deadline, so it goes straight to the spool.
 _LONGEST_INLINE_BATCH = 200
 # A spooled event whose source has left inbox.toml is admitted by the default rules.
 _REMOVED_SENDER = Sender(name="")
@@ -25,7 +27,7 @@ class Ingested(NamedTuple):
     duplicates: int
     spooled: int
     error: Exception | None
-    """Why the table did not take the spooled ones, unless they were only too many."""
+    """Why the table did not take the spooled events. It is None if they were only too many for the time."""
     ids: list[str]
     """The id under which each event is stored or spooled."""
 
@@ -35,13 +37,16 @@ class _Admitted(NamedTuple):
     is_new: bool
 
 
-def prepare(services: Services, source: Source, extracted: ExtractedEvent, key_id: str, now: float) -> IncomingEvent:
-    """The event as it will be stored. What `keep` drops goes no further. Raises Refused if that would be all."""
+def prepare(
+    services: Services, source: Source, extracted: ExtractedEvent, now: float, origin: Origin, key_id: str = ""
+) -> IncomingEvent:
+    """Return the event as it will be stored, without what `keep` drops. Raises Refused if nothing would be left."""
     body = _kept(extracted, source.keep) if source.keep else extracted.body
     record = replace(
         new_event(source.name, extracted.id or str(uuid.uuid4()), now, services.config.shards),
         type=extracted.type,
         occurred_at=extracted.occurred_at,
+        origin=origin,
         key_id=key_id,
         content_type=extracted.content_type,
         headers=extracted.headers,
@@ -66,14 +71,14 @@ def _kept(extracted: ExtractedEvent, paths: tuple[str, ...]) -> bytes:
 def ingest(services: Services, events: list[IncomingEvent], until: float) -> Ingested:
     """Admit events until that time, and spool the rest. When this returns, every one is durable.
 
-    Raises Refused if the only event has the id of another, and its sender is refused for that. A batch never is.
+    Raises Refused if a lone event has another event's id, and its declaration says to refuse that.
     """
     admitted: list[_Admitted] = []
     error = None
-    source = services.config.sources.get(events[0].record.source) if len(events) == 1 else None
-    may_refuse = bool(source and source.sender.reused_id == "refuse" and not source.sender.batch)
+    may_refuse = len(events) == 1 and _refuses_reused_ids(_sender_of(services, events[0].record))
+    inline = events if len(events) <= _LONGEST_INLINE_BATCH else []
     try:
-        for event in events if len(events) <= _LONGEST_INLINE_BATCH else ():
+        for event in inline:
             admitted.append(_admit(services, event, may_refuse=may_refuse))
             if services.clock() > until:
                 break
@@ -88,18 +93,26 @@ def ingest(services: Services, events: list[IncomingEvent], until: float) -> Ing
     return Ingested(new, len(admitted) - new, len(rest), error, ids)
 
 
+def _sender_of(services: Services, record: EventRecord) -> Sender:
+    source = services.config.sources.get(record.source)
+    return source.sender if source else _REMOVED_SENDER
+
+
+def _refuses_reused_ids(sender: Sender) -> bool:
+    return sender.reused_id == "refuse" and not sender.batch
+
+
 def admit(services: Services, incoming: IncomingEvent) -> bool:
-    """Put the event in the table, under its `longer_id` if another event has its id. False if it is a duplicate."""
+    """Put the event in the table, under its `longer_id` if another has its id. Return False for a duplicate."""
     return _admit(services, incoming, may_refuse=False).is_new
 
 
 def _admit(services: Services, incoming: IncomingEvent, *, may_refuse: bool) -> _Admitted:
     record = identify(services, incoming)
-    first = services.store.add(record)
+    first = services.store.add(record, incoming.ready_at)
     if first is None:
         return _Admitted(record.id, is_new=True)
-    source = services.config.sources.get(record.source)
-    sender = source.sender if source else _REMOVED_SENDER
+    sender = _sender_of(services, record)
     is_replayed_request = record.id != incoming.record.id
     if is_replayed_request or record.status == "erased" or not is_another_event(sender, record, first):
         return _Admitted(record.id, is_new=False)
@@ -107,7 +120,7 @@ def _admit(services: Services, incoming: IncomingEvent, *, may_refuse: bool) -> 
         raise Refused("id_reused")
     services.telemetry.log("id reused by another event", source=record.source, id=record.id)
     record = _under_id(record, longer_id(sender, record))
-    return _Admitted(record.id, is_new=services.store.add(record) is None)
+    return _Admitted(record.id, is_new=services.store.add(record, incoming.ready_at) is None)
 
 
 def is_another_event(sender: Sender, event: ExtractedEvent | EventRecord, first: EventRecord) -> bool:
@@ -121,7 +134,7 @@ def is_another_event(sender: Sender, event: ExtractedEvent | EventRecord, first:
 
 
 def longer_id(sender: Sender, event: ExtractedEvent | EventRecord) -> str:
-    """The id of an event whose own is taken: `ID:TYPE`, or `ID:TYPE:TIME` if the sender's times are compared.
+    """Return the id for an event whose own id is taken: `ID:TYPE`, or `ID:TYPE:TIME` if times are compared.
 
     After a 409 the owner is advised to declare `ID:TYPE` as the id, so a later copy is still a duplicate.
     """
@@ -132,12 +145,12 @@ def longer_id(sender: Sender, event: ExtractedEvent | EventRecord) -> str:
 
 
 def identify(services: Services, incoming: IncomingEvent) -> EventRecord:
-    """The record under the id with which its signed bytes first came, so that a new id cannot run them again."""
+    """Give the record the id with which its signed bytes first came, so that a new id cannot run them again."""
     record = incoming.record
     if not incoming.fingerprint:
         return record
     expires = int(services.clock() + retention.REMEMBERED_FOR)
-    first = services.table.first_id(record.source, incoming.fingerprint, record.id, expires)
+    first = services.table.first_id(Marker(record.source, incoming.fingerprint, record.id), expires)
     return _under_id(record, first)
 
 

@@ -10,18 +10,18 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice, takewhile
 
 from webhook_inbox.aws import sqs
-from webhook_inbox.aws.dynamodb.attributes import DueQueue
 from webhook_inbox.chunks import chunks
 from webhook_inbox.model import lifecycle
+from webhook_inbox.model.codec import DueQueue
 from webhook_inbox.model.job import DEFAULT_HANDLER, Job, Lane
 from webhook_inbox.runtime.indexes import DueEntry, Indexes
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.units import MINUTE
 
-RUNNABLE: tuple[Lane, ...] = ("ready", "retry", "scheduled", "limited", "held")
-# A long wait is queued this long before its end. Woken late, the jobs of a rate limit would all miss their slots.
+RUNNABLE: tuple[Lane, ...] = ("ready", "retry", "scheduled", "limited", "paused")
+# A job with a long wait is queued this long before its start. If it were woken late, it would miss its rate's slot.
 LOOK_AHEAD = 10 * MINUTE
-# One read of the table.
+# One batch read of the table takes this many jobs.
 _CHUNK = 100
 
 Rule = Callable[[Job], Job | None]
@@ -37,11 +37,14 @@ def pause_name(source: str, handler: str | None) -> str:
 
 
 def may_wake(queue: DueQueue, paused: Collection[str]) -> bool:
-    return queue.lane in RUNNABLE and not (queue.lane == "held" and is_paused(paused, queue.source, queue.handler))
+    return queue.lane in RUNNABLE and not (queue.lane == "paused" and is_paused(paused, queue.source, queue.handler))
 
 
 def messages_for(jobs: Iterable[Job], now: float) -> list[list[sqs.Message]]:
-    """In batches. A delay is rounded down, and the worker sleeps the rest. A longer wait is the watchdog's."""
+    """Return the jobs' messages, in batches. Each delay is rounded down, and the worker sleeps for the rest.
+
+    A job that waits longer than SQS can delay a message gets none. The watchdog has it queued nearer its time.
+    """
     messages = [
         sqs.Message(job.key, f"{job.source}/{job.handler}", max(0, math.floor(job.starts_at - now)))
         for job in jobs
@@ -53,7 +56,7 @@ def messages_for(jobs: Iterable[Job], now: float) -> list[list[sqs.Message]]:
 def rescue(
     services: Services, indexes: Indexes, queue: DueQueue, patience: float = 0, each: Map = map
 ) -> Iterator[int]:
-    """Wake a queue's due jobs, earliest first, yielding the number after each chunk. It stops at a chunk with none."""
+    """Wake a queue's overdue jobs, earliest first. Yield how many each chunk had, and stop at one that has none."""
     if queue.lane == "limited":  # Each job that ends wakes the next, so this only restarts a line that has stopped.
         yield wake_next(services, indexes, queue)
         return
@@ -63,7 +66,7 @@ def rescue(
 
 
 def queue_early(services: Services, indexes: Indexes, queue: DueQueue, since: float, each: Map = map) -> Iterator[int]:
-    """Have the long waits that end between `since` and the look-ahead's end queued."""
+    """Put the jobs whose long waits end between `since` and LOOK_AHEAD from now back on the stream."""
     now = services.clock()
     entries = indexes.due(queue, now + LOOK_AHEAD, since=since, expect=_CHUNK)
     return _change(services, entries, lambda job: lifecycle.queue_early(job, now), each)
@@ -80,7 +83,7 @@ def wake_waiting(services: Services, job: Job) -> bool:
 
 
 def _change(services: Services, entries: Iterator[DueEntry], rule: Rule, each: Map) -> Iterator[int]:
-    """The index lags, so the item has the last word."""
+    """Apply the rule to the entries' jobs, as read from the table. Yield the number changed in each chunk."""
     for keys in chunks((entry.key for entry in entries), _CHUNK):
         jobs = filter(rule, services.table.jobs(keys))
         yield sum(map(bool, each(lambda job: services.table.change(job, rule), jobs)))

@@ -6,7 +6,7 @@ from functools import partial
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.aws.dynamodb.table import LARGEST_BATCH, Table
 from webhook_inbox.chunks import chunks
-from webhook_inbox.model.job import Status
+from webhook_inbox.model.statuses import Status
 from webhook_inbox.runtime.parallel import fan_out
 
 

@@ -34,9 +34,6 @@ class OversizedSearch(Format2Item, frozen=True, kw_only=True, tag="oversized"):
     """The gateway's metrics have been searched up to this time."""
 
 
-Checked = OversizedSearch
-
-
 def search(run: WatchdogRun) -> None:
     services = run.services
     if not services.stack.receiver:  # Local mode has no gateway.

@@ -7,16 +7,17 @@ from msgspec.structs import replace
 
 from webhook_inbox.aws import s3
 from webhook_inbox.aws.dynamodb.table import Marker
-from webhook_inbox.model import erasures, locks, retention, versions
+from webhook_inbox.model import erasures, leases, retention, versions
 from webhook_inbox.model.erasures import Erasure, ErasureProgress
 from webhook_inbox.model.event import EventRecord, new_event
+from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.runtime.parallel import in_threads
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.watchdog.run import WatchdogRun
 
 
 def repeat_erasures(run: WatchdogRun) -> bool:
-    """Whether they all hold in this table. If time runs out, the next run goes on."""
+    """Return whether every recorded erasure now holds in this table. If time runs out, the next run goes on."""
     if not run.services.stack.restored:
         return True
     progress, bucket = run.table.load(ErasureProgress()), run.services.store.bucket
@@ -42,18 +43,18 @@ def _erase(services: Services, erased_at: float, pk: str) -> None:
         if kind == "event":
             _erase_event(services, erased_at, replace(new_event(source, "", erased_at, services.config.shards), pk=pk))
         elif kind == "marker":
-            event_id = table.first_id(source, hashed, "", int(erased_at + retention.REMEMBERED_FOR))
+            event_id = table.first_id(Marker(source, hashed, ""), int(erased_at + retention.REMEMBERED_FOR))
             services.store.anonymise(Marker(source, hashed, event_id), services.config.shards)
-        elif lock := table.get(locks.Lock, pk):
-            table.change(lock, locks.erase_result)
+        elif mark := table.get(leases.StepMark, pk):
+            table.change(mark, leases.erase_result)
 
 
 def _erase_event(services: Services, erased_at: float, blank: EventRecord) -> None:
-    """An event that the backup lacks gets a tombstone too, since its sender may be asked for it again."""
+    """Leave a tombstone even for an event that the backup lacks, since its sender may be asked for it again."""
 
     def rule(record: EventRecord) -> EventRecord | None:
         if record.received_at > erased_at + retention.REMEMBERED_FOR:
-            return None  # It came again after its tombstone had expired.
+            return None  # This is a new event, which came with the same id after the tombstone had expired.
         return retention.erase(record, erased_at, forget=lambda _: True)
 
-    services.store.change_record(services.table.load(blank), rule)
+    services.store.change_record(services.table.event(blank.pk) or EventJobs.new(blank), rule)

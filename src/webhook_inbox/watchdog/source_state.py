@@ -9,7 +9,6 @@ from webhook_inbox.alerts.checks.sources import SETUP_TIME
 from webhook_inbox.config import Source
 from webhook_inbox.errors import InboxError
 from webhook_inbox.model.control import SourceState, WatchdogState
-from webhook_inbox.model.origin import origin_of
 from webhook_inbox.model.versions import LaterVersion
 from webhook_inbox.quarantine.counters import REMEMBERED_FOR
 from webhook_inbox.runtime.indexes import TimelineEntry
@@ -65,5 +64,5 @@ def set_up_at(services: Services, state: WatchdogState, name: str) -> float:
 
 
 def _next_delivery(entries: Iterator[TimelineEntry]) -> float | None:
-    deliveries = (entry for entry in islice(entries, _SEARCHED_EVENTS) if origin_of(entry.key_id) == "delivery")
+    deliveries = (entry for entry in islice(entries, _SEARCHED_EVENTS) if entry.origin == "delivery")
     return next((entry.received_at for entry in deliveries), None)

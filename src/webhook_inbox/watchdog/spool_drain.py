@@ -7,7 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from webhook_inbox.chunks import chunks
-from webhook_inbox.model.event import IncomingEvent
+from webhook_inbox.model.event_jobs import IncomingEvent
 from webhook_inbox.runtime import ingestion
 from webhook_inbox.runtime.parallel import THREADS, in_threads
 from webhook_inbox.watchdog.run import WatchdogRun

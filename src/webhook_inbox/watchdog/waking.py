@@ -3,9 +3,9 @@
 import math
 from itertools import islice
 
-from webhook_inbox.aws.dynamodb.attributes import DueQueue
 from webhook_inbox.config import CANARY
 from webhook_inbox.model import lifecycle
+from webhook_inbox.model.codec import DueQueue
 from webhook_inbox.model.control import Pauses
 from webhook_inbox.model.event import event_key
 from webhook_inbox.runtime import scheduler
@@ -60,7 +60,7 @@ def _rescue_last_canary(run: WatchdogRun) -> None:
 def _patience(run: WatchdogRun, queue: DueQueue) -> float:
     """While no canary gets through, no other job would, and waking them would only pile them up on the stream."""
     canary = run.state.canary
-    if queue.lane in ("held", "limited"):
+    if queue.lane in ("paused", "limited"):
         return 0
     if canary.pending_since and canary.checked_at - canary.pending_since > _CANARY_TAKES:
         return math.inf

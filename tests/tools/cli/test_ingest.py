@@ -8,7 +8,6 @@ import pytest
 
 from tests.support import SHOP, everything_stored, rows, send, stored
 from webhook_inbox.config import inbox_toml
-from webhook_inbox.model.origin import origin_of
 from webhook_inbox.runtime import ingestion
 from webhook_inbox.units import DAY, iso
 
@@ -44,7 +43,7 @@ def test_missed_events_run_oldest_first_with_their_own_times_and_a_repeat_runs_n
 
     assert [event.id for event in ran] == ["delivered", "early", "late"]
     assert ran[1].occurred_at.timestamp() == now - DAY
-    assert [origin_of(stored(inbox, "shop", name).key_id) for name in ("early", "delivered")] == ["ingest", "delivery"]
+    assert [stored(inbox, "shop", name).origin for name in ("early", "delivered")] == ["ingest", "delivery"]
 
 
 def test_a_delivery_of_an_ingested_event_is_a_duplicate(ingest, inbox, ran):

@@ -10,7 +10,7 @@ from webhook_inbox import PermanentError, Retry, forward
 from webhook_inbox.aws.sqs import RunQueue
 from webhook_inbox.errors import InboxError
 from webhook_inbox.tools.admin import changes, events, handlers
-from webhook_inbox.tools.local.outcomes import Outcomes
+from webhook_inbox.tools.local.dev_server import Outcomes
 
 TOML = SHOP + "silence = false\n"
 HANDLERS = """
@@ -71,7 +71,7 @@ def test_a_bulk_change_touches_only_the_jobs_with_that_status(inbox, run, fan):
 
 
 def test_a_replay_is_refused_if_its_job_has_run_since_it_was_seen(inbox, fan):
-    seen = events.find_with_jobs(inbox.engine.operator, "shop", "e1")
+    seen = events.find(inbox.engine.operator, "shop", "e1")
     inbox.replay("shop", "e1", handler="crm")
     with pytest.raises(InboxError, match="changed in the meantime"):
         changes.replay(inbox.engine.operator, seen, handler="crm")

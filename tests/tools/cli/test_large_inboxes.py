@@ -97,18 +97,24 @@ def test_the_jobs_of_listed_events_are_read_together(inbox):
     operator = inbox.engine.operator
 
     with counting(inbox, "operator") as calls:
-        listed = list(events.select_with_jobs(operator, events.Selection(source="shop")))
+        listed = list(events.select(operator, events.Selection(source="shop")))
 
-    assert listed == [events.find_with_jobs(operator, "shop", f"e{number}") for number in reversed(range(8))]
+    assert listed == [events.find(operator, "shop", f"e{number}") for number in reversed(range(8))]
     assert (calls["BatchGetItem"], calls["GetItem"], calls["Query"]) == (3, 1, 4)
 
 
 @pytest.mark.usefixtures("with_two_jobs")
-def test_an_event_that_changes_while_it_is_listed_is_read_again_with_its_jobs(inbox):
+def test_an_event_that_changes_while_it_is_listed_is_read_again_with_its_jobs(inbox, monkeypatch):
     operator, before = inbox.engine.operator, stored(inbox, "shop", "e0")
-    discarded = changes.discard(operator, before)
+    read_jobs, discarded = operator.table.jobs, []
 
-    assert events.each_with_jobs(operator, [before]) == [discarded]
+    def then_discard(keys):
+        jobs = list(read_jobs(keys))
+        discarded.append(changes.discard(operator, before))
+        return jobs
+
+    monkeypatch.setattr(operator.table, "jobs", then_discard)
+    assert events.read(operator, [before.pk]) == discarded
 
 
 def test_a_large_quarantine_gives_up_its_real_deliveries_in_order_and_is_then_cleared(inbox, run, ran):

@@ -6,7 +6,7 @@ import click
 import pytest
 
 from tests.senders.endpoint import post
-from webhook_inbox.model.candidates import Candidates, candidates_key
+from webhook_inbox.receiver.candidates import Candidates, candidates_key
 from webhook_inbox.senders import Key
 from webhook_inbox.senders.compose.sign import compose
 

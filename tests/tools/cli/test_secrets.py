@@ -11,7 +11,7 @@ from webhook_inbox.runtime import cache
 from webhook_inbox.senders.declare.catalogue import entry
 from webhook_inbox.senders.verify.keys import generate_key
 from webhook_inbox.tools.admin.keys import MAX_KEYS
-from webhook_inbox.tools.local.gateway_events import event_for
+from webhook_inbox.tools.local.invocation import event_for
 
 TOML = SHOP + "".join(f'[sources.{name}]\nsender = "{name}"\n' for name in ("paytr", "svix", "sendgrid"))
 

@@ -11,9 +11,9 @@ from botocore.exceptions import NoCredentialsError
 from msgspec.structs import replace
 
 from tests.deploy.processes import eventually
+from tests.model.samples import closed, item_of
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.errors import InboxError
-from webhook_inbox.model import retention
 from webhook_inbox.model.event import new_event
 from webhook_inbox.tools import console
 from webhook_inbox.tools.admin import audit, changes, events
@@ -173,7 +173,7 @@ def test_the_first_page_reads_about_as_many_items_of_2000_events_as_of_100(inbox
         for number in numbers:
             now = inbox.clock() - 3000 + number
             record = new_event(("payments", "projects")[number % 2], f"evt_{number}", now, operator.config.shards)
-            item = attributes.encode(replace(retention.close(record, "done", now, 30 * 86400), rev="1"))
+            item = attributes.encode(replace(item_of(closed(record, "done", now, 30 * 86400)), rev="1"))
             operator.table.client.put_item(TableName=operator.table.name, Item=item)
         read.clear()
         replies = {name: ask(f"GET /api/{name}").value for name in ("status", "traffic", "events")}

@@ -12,7 +12,8 @@ from webhook_inbox.alerts.queue_stats import COUNTED_UP_TO, QueueStats
 from webhook_inbox.config import Source
 from webhook_inbox.model import lifecycle, retention
 from webhook_inbox.model.event import EventRecord
-from webhook_inbox.model.job import DEFAULT_HANDLER, UNFINISHED, Job
+from webhook_inbox.model.job import DEFAULT_HANDLER, Job
+from webhook_inbox.model.statuses import UNFINISHED
 from webhook_inbox.model.unhandled import Sighting, Unhandled
 from webhook_inbox.units import DAY, iso, span
 

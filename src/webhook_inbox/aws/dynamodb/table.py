@@ -1,8 +1,8 @@
-"""Reads and writes items by key. Every write to the table is `_put`, `put_together`, `first_id` or `rename_marker`."""
+"""Reads and writes items by key. Each write is conditional, so that no writer can undo another's change."""
 
 import random
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from botocore.exceptions import BotoCoreError, ClientError
@@ -10,32 +10,33 @@ from msgspec.structs import replace
 
 from webhook_inbox.aws.clients import Clients, error_code
 from webhook_inbox.aws.dynamodb import attributes
+from webhook_inbox.aws.dynamodb.attributes import Attributes
 from webhook_inbox.chunks import chunks
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.model.item import ONLY_ITEM, Item, random_id
-from webhook_inbox.model.job import JobRecord
+from webhook_inbox.model.job import Job, job_sk
 from webhook_inbox.model.versions import LaterVersion
 
 T = TypeVar("T", bound=Item)
 
-# A write whose reply was lost may have been applied, so the SDK's retry accepts its own revision.
+# A write whose reply was lost may have been applied, so the SDK's retry of it accepts the write's own revision.
 _IS_NEW = "attribute_not_exists(pk) OR rev = :new"
 _IS_UNCHANGED = "rev = :old OR rev = :new"
 _FIRST_ID_STAYS = "id = if_not_exists(id, :id)"
 # DynamoDB refuses a write to an item that is in a transaction, and the SDK does not try it again. These are the longest
 # pauses between our own tries. They add up to about four seconds, and a lease keeps fifteen for writing.
 _PAUSES = (0.02, 0.04, 0.08, 0.16) + (0.25,) * 15
-# A sender is waiting for the receiver's writes, and the spool takes an event that the table does not.
+# The receiver gives up sooner, since a sender is waiting, and the spool takes an event that the table does not.
 _RECEIVERS_PAUSES = _PAUSES[:2]
-# BatchGetItem's limit.
+# BatchGetItem takes at most this many keys.
 LARGEST_BATCH = 100
-# A throttled table leaves keys unread, and AWS asks for exponential back-off. Each reply has at least one item.
+# A throttled table leaves some of a batch's keys unread, and AWS asks for exponential back-off between tries.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
 
 class TableBusy(BotoCoreError):
-    """It is one of `AWS_ERRORS`, so the work is taken up again as it would be after an outage."""
+    """Other writes kept an item busy. This is one of `AWS_ERRORS`, so the work is taken up again as after an outage."""
 
     fmt = "Other writes kept one of the table's items busy. Try again."
 
@@ -47,6 +48,10 @@ class Marker(NamedTuple):
     fingerprint: str
     id: str
 
+    @property
+    def pk(self) -> str:
+        return f"marker#{self.source}#{self.fingerprint}"
+
 
 class Table:
     def __init__(self, clients: Clients, name: str, sleep: Callable[[float], None] = time.sleep) -> None:
@@ -57,31 +62,24 @@ class Table:
     def client(self) -> Any:
         return self._clients("dynamodb")
 
+    # Writing
+
     def put(self, item: T) -> T | None:
-        """Store the item if the table still has the revision that it came from, or has none and it is new."""
+        """Store the item, unless another writer has changed it since it was read. Return it as stored, or None."""
         written = replace(item, rev=random_id())
         return written if self._put(written, item.rev) is None else None
 
-    def insert(self, item: T) -> T | None:
-        """Store a new item. If its key is taken, store nothing and return the item that has it."""
+    def insert(self, event: EventJobs) -> EventRecord | None:
+        """Store a new event. If its key is taken, store nothing and return the event that has it."""
+        [item] = event.to_items()
         refusal = self._put(replace(item, rev=random_id()), "", _RECEIVERS_PAUSES)
-        return None if refusal is None else attributes.decode(type(item), refusal["Item"])
-
-    def _put(self, item: Item, old_rev: str, pauses: Sequence[float] = _PAUSES) -> Mapping[str, Any] | None:
-        """DynamoDB's refusal, if the condition did not hold. It has the item that stood in the way, at no charge."""
-        request = self._request(item, old_rev)
-        try:
-            self._write(self.client.put_item, pauses, **request, ReturnValuesOnConditionCheckFailure="ALL_OLD")
-        except ClientError as error:
-            if error_code(error) != "ConditionalCheckFailedException":
-                raise
-            return error.response
-        return None
+        return None if refusal is None else attributes.decode(EventRecord, refusal["Item"])
 
     def put_together(self, items: Sequence[Item]) -> list[Any] | None:
         """Store all the items as `put` would, or none of them."""
         if len(items) == 1:
-            return [written] if (written := self.put(items[0])) else None
+            written = self.put(items[0])
+            return [written] if written else None
         stored = [replace(item, rev=random_id()) for item in items]
         puts = [{"Put": self._request(new, old.rev)} for new, old in zip(stored, items, strict=True)]
         try:
@@ -91,6 +89,95 @@ class Table:
                 raise
             return None
         return stored
+
+    def change(self, item: T, rule: Callable[[T], T | None]) -> T | None:
+        """Store `rule(item)`. If another writer came first, apply the rule to what that writer left.
+
+        Returns the item as stored, or None if the rule does not apply or the item is gone.
+        """
+        current: T | None = item
+        while current is not None:
+            wanted = rule(current)
+            if wanted is None or (wanted == current and current.rev):
+                return wanted
+            written = replace(wanted, rev=random_id())
+            refusal = self._put(written, wanted.rev)
+            if refusal is None:
+                return written
+            current = _read(type(item), refusal.get("Item") or self._get(attributes.key(item.pk, item.sk)))
+        return None
+
+    def change_event(self, event: EventJobs | None, rule: Callable[[EventJobs], EventJobs | None]) -> EventJobs | None:
+        """Do what `change` does, for an event and its jobs together. Unchanged jobs are not written."""
+        while event is not None:
+            wanted = rule(event)
+            if wanted is None or (wanted == event and event.record.rev):
+                return wanted
+            # The event's own item is always written, so that two changes to its jobs cannot cross.
+            own, *jobs = wanted.to_items()
+            if written := self.put_together([own, *(job for job in jobs if job not in event.jobs.values())]):
+                if wanted.is_folded:
+                    return EventJobs.around(written[0], wanted.record)
+                return EventJobs(written[0], wanted.jobs | {job.handler: job for job in written[1:]})
+            event = self.event(event.record.pk)
+        return None
+
+    def update(
+        self, pk: str, change: str, condition: str, values: dict[str, Any], names: dict[str, str] | None = None
+    ) -> bool:
+        """Change an item in place, without reading it. Return False if the condition does not hold."""
+        request = self._update_request(pk, change, condition, values)
+        if names:
+            request["ExpressionAttributeNames"] = names
+        try:
+            self._write(self.client.update_item, _PAUSES, **request)
+        except ClientError as error:
+            if error_code(error) != "ConditionalCheckFailedException":
+                raise
+            return False
+        return True
+
+    def first_id(self, marker: Marker, expires: int) -> str:
+        """Return the id under which the marker's signed bytes first arrived. That is its own id if they are new."""
+        request = self._update_request(
+            marker.pk,
+            f"SET {_FIRST_ID_STAYS}, kind = :kind, v = :v, expires = :expires",
+            "attribute_not_exists(v) OR v = :v",
+            {":id": marker.id, ":kind": "marker", ":v": 1, ":expires": expires},
+        )
+        reply = self._write(self.client.update_item, _RECEIVERS_PAUSES, **request, ReturnValues="ALL_NEW")
+        return str(reply["Attributes"]["id"]["S"])
+
+    def _update_request(self, pk: str, change: str, condition: str, values: dict[str, Any]) -> dict[str, Any]:
+        return {
+            "TableName": self.name,
+            "Key": attributes.key(pk),
+            "UpdateExpression": change,
+            "ConditionExpression": condition,
+            "ExpressionAttributeValues": attributes.typed(values),
+        }
+
+    def _put(self, item: Item, old_rev: str, pauses: Sequence[float] = _PAUSES) -> Mapping[str, Any] | None:
+        """Return DynamoDB's refusal if the condition does not hold. The refusal has the stored item, at no charge."""
+        request = self._request(item, old_rev)
+        try:
+            self._write(self.client.put_item, pauses, **request, ReturnValuesOnConditionCheckFailure="ALL_OLD")
+        except ClientError as error:
+            if error_code(error) != "ConditionalCheckFailedException":
+                raise
+            return error.response
+        return None
+
+    def _request(self, item: Item, old_rev: str) -> dict[str, Any]:
+        condition, values = _IS_NEW, {":new": item.rev}
+        if old_rev:
+            condition, values[":old"] = _IS_UNCHANGED, old_rev
+        return {
+            "TableName": self.name,
+            "Item": attributes.encode(item),
+            "ConditionExpression": condition,
+            "ExpressionAttributeValues": attributes.typed(values),
+        }
 
     def _write(self, operation: Callable[..., Any], pauses: Sequence[float], **request: object) -> Any:
         """Send the request, and send it again for as long as a transaction is all that stands in its way."""
@@ -103,134 +190,77 @@ class Table:
         raise TableBusy
 
     def _tries(self, pauses: Sequence[float]) -> Iterator[None]:
-        """Yields at once, and after each pause. Pauses vary, so that two writers who have met do not meet again."""
+        """Yield at once, and after each pause. The pauses vary, so that two writers who have met do not meet again."""
         yield
         for longest in pauses:
             self._sleep(random.uniform(longest / 2, longest))
             yield
 
-    def _request(self, item: Item, old_rev: str) -> dict[str, Any]:
-        return {
-            "TableName": self.name,
-            "Item": attributes.encode(item),
-            "ConditionExpression": _IS_UNCHANGED if old_rev else _IS_NEW,
-            "ExpressionAttributeValues": {":new": {"S": item.rev}} | ({":old": {"S": old_rev}} if old_rev else {}),
-        }
-
-    def change(self, item: T, rule: Callable[[T], T | None]) -> T | None:
-        """Store `rule(item)`. If another writer came first, apply the rule to what they left.
-
-        Returns the item as stored, or None if the rule does not apply or the item is gone.
-        """
-        current: T | None = item
-        while current is not None:
-            wanted = rule(current)
-            if wanted is None or (wanted == current and current.rev):
-                return wanted
-            written = replace(wanted, rev=random_id())
-            if (refusal := self._put(written, wanted.rev)) is None:
-                return written
-            theirs = refusal.get("Item")
-            current = attributes.decode(type(item), theirs) if theirs else self.get(type(item), item.pk, item.sk)
-        return None
-
-    def change_event(self, event: EventJobs, rule: Callable[[EventJobs], EventJobs | None]) -> EventJobs | None:
-        """As `change`, for an event and its jobs together. Only the items that the rule changes are written."""
-        current: EventJobs | None = event
-        while current is not None:
-            wanted = rule(current)
-            if wanted is None or (wanted == current and current.record.rev):
-                return wanted
-            # The event's own item is always written, so that two changes to its jobs cannot cross.
-            changed = [wanted.record, *(job for job in wanted.items if job not in current.items)]
-            if written := self.put_together(changed):
-                jobs = {job.name: job for job in (*wanted.items, *written[1:])}
-                return EventJobs(written[0], tuple(jobs.values()))
-            current = self.event(event.record.pk)
-        return None
-
-    def first_id(self, source: str, fingerprint: str, event_id: str, expires: int) -> str:
-        """The id under which these signed bytes first arrived, which is `event_id` if they are new."""
-        reply = self._write(
-            self.client.update_item,
-            _RECEIVERS_PAUSES,
-            TableName=self.name,
-            Key=attributes.key(marker_key(source, fingerprint)),
-            UpdateExpression=f"SET {_FIRST_ID_STAYS}, kind = :kind, v = :v, expires = :expires",
-            ConditionExpression="attribute_not_exists(v) OR v = :v",
-            ExpressionAttributeValues={
-                ":id": {"S": event_id},
-                ":kind": {"S": "marker"},
-                ":v": {"N": "1"},
-                ":expires": {"N": str(expires)},
-            },
-            ReturnValues="ALL_NEW",
-        )
-        return str(reply["Attributes"]["id"]["S"])
-
-    def rename_marker(self, marker: Marker, event_id: str) -> None:
-        """Give the marker another id, unless it has gone or changed since it was read."""
-        try:
-            self._write(
-                self.client.update_item,
-                _PAUSES,
-                TableName=self.name,
-                Key=attributes.key(marker_key(marker.source, marker.fingerprint)),
-                UpdateExpression="SET id = :new",
-                ConditionExpression="id = :old",
-                ExpressionAttributeValues={":old": {"S": marker.id}, ":new": {"S": event_id}},
-            )
-        except ClientError as error:
-            if error_code(error) != "ConditionalCheckFailedException":
-                raise
+    # Reading
 
     def get(self, kind: type[T], pk: str, sk: str = ONLY_ITEM) -> T | None:
-        reply = self.client.get_item(TableName=self.name, Key=attributes.key(pk, sk), ConsistentRead=True)
-        return attributes.decode(kind, reply["Item"]) if "Item" in reply else None
-
-    def job(self, key: str) -> EventRecord | JobRecord | None:
-        """None also for one of a later version, which must not stop a sweep over many."""
-        item = self.client.get_item(TableName=self.name, Key=attributes.key_of_job(key), ConsistentRead=True).get(
-            "Item"
-        )
-        return attributes.decode_job(item) if item and attributes.is_readable(item) else None
-
-    def event(self, pk: str) -> EventJobs | None:
-        """An event with its jobs. A query reads one item after another, so the event's list of jobs is checked."""
-        for _ in self._tries(_PAUSES):
-            found = [attributes.decode_job(item) for item in self._partition(pk)]
-            if not found or not isinstance(record := found[0], EventRecord):
-                return None
-            jobs = {job.name: job for job in found if isinstance(job, JobRecord)}
-            if not record.jobs or self.get(EventRecord, pk) == record:
-                return EventJobs(record, tuple(jobs[name] for name in record.jobs if name in jobs))
-        raise TableBusy
-
-    def with_jobs(self, record: EventRecord) -> EventJobs:
-        """An ordinary event costs no call."""
-        return (record.jobs and self.event(record.pk)) or EventJobs(record)
-
-    def _partition(self, pk: str) -> Iterator[attributes.Attributes]:
-        request = {"KeyConditionExpression": "pk = :pk", "ExpressionAttributeValues": {":pk": {"S": pk}}}
-        for page in self.client.get_paginator("query").paginate(TableName=self.name, ConsistentRead=True, **request):
-            yield from page["Items"]
+        return _read(kind, self._get(attributes.key(pk, sk)))
 
     def load(self, blank: T) -> T:
-        """The stored item with the key of `blank`, or else `blank` itself."""
+        """Return the stored item that has the key of `blank`, or else `blank` itself."""
         return self.get(type(blank), blank.pk) or blank
 
-    def records(self, pks: Sequence[str]) -> Iterator[EventRecord]:
-        return (record for record in self.jobs(pks) if isinstance(record, EventRecord))
+    def job(self, key: str) -> Job | None:
+        """Read a job. A job of a later version counts as missing, so that it cannot stop a sweep over many."""
+        item = self._get(attributes.key_of_job(key))
+        return _read(Job, item) if item and attributes.is_readable(item) else None
 
-    def jobs(self, keys: Sequence[str]) -> Iterator[EventRecord | JobRecord]:
-        """Those that still exist and that this release can read, in the order given."""
-        for chunk in chunks(keys, LARGEST_BATCH):
-            items = self.batch_get([attributes.key_of_job(key) for key in dict.fromkeys(chunk)])
-            found = {job.key: job for job in map(attributes.decode_job, filter(attributes.is_readable, items))}
-            yield from (found[key] for key in chunk if key in found)
+    def jobs(self, keys: Iterable[str]) -> Iterator[Job]:
+        """Yield the jobs that still exist and that this release can read, in the order of their keys."""
+        return (attributes.decode(Job, item) for item in self._in_order(keys) if attributes.holds_a_job(item))
 
-    def batch_get(self, keys: list[attributes.Attributes]) -> Iterator[attributes.Attributes]:
-        """The items that exist, in any order."""
+    def records(self, pks: Iterable[str]) -> Iterator[EventRecord]:
+        """Yield the events that still exist and that this release can read, in order and without their jobs."""
+        return (attributes.decode(EventRecord, item) for item in self._in_order(pks))
+
+    def event(self, pk: str) -> EventJobs | None:
+        """Read an event with its jobs.
+
+        A query reads one item after another. So the event's item is read again, to see that no write came between.
+        """
+        for _ in self._tries(_PAUSES):
+            items = list(self._partition(pk))
+            if not items or items[0]["sk"]["S"] != ONLY_ITEM:
+                return None
+            record = attributes.decode(EventRecord, items[0])
+            jobs = {job.handler: job for job in filter(None, (_read(Job, item) for item in items))}
+            if not record.job_items:
+                return EventJobs(record, jobs)
+            if self.get(EventRecord, pk) == record:
+                return EventJobs(record, {name: jobs[name] for name in record.job_items if name in jobs})
+        raise TableBusy
+
+    def event_of(self, job: Job) -> EventJobs | None:
+        """Return the job's event with all its jobs. For a folded job, that costs no call."""
+        if job.folded_into:
+            return EventJobs.around(job, job.folded_into)
+        return self.event(job.pk)
+
+    def events(self, pks: Iterable[str]) -> list[EventJobs]:
+        """Do what `event` does for many events, in a few calls. An event that changes meanwhile is read by itself."""
+        items = list(self._in_order(pks))
+        divided = [attributes.decode(EventRecord, item) for item in items if not attributes.holds_a_job(item)]
+        keys = {record.pk: [attributes.job_key(record.pk, job_sk(n)) for n in record.job_items] for record in divided}
+        jobs = {job.key: job for job in self.jobs(key for its_keys in keys.values() for key in its_keys)}
+        revisions = {record.pk: record.rev for record in self.records(keys)}
+
+        def whole(item: Attributes) -> EventJobs | None:
+            if job := _read(Job, item):
+                return self.event_of(job)
+            record = attributes.decode(EventRecord, item)
+            if revisions.get(record.pk) != record.rev or any(key not in jobs for key in keys[record.pk]):
+                return self.event(record.pk)
+            return EventJobs(record, {jobs[key].handler: jobs[key] for key in keys[record.pk]})
+
+        return list(filter(None, map(whole, items)))
+
+    def batch_get(self, keys: list[Attributes]) -> Iterator[Attributes]:
+        """Yield the items that exist, in any order."""
         for chunk in chunks(keys, LARGEST_BATCH):
             request = {self.name: {"Keys": chunk, "ConsistentRead": True}}
             pause = _FIRST_PAUSE
@@ -241,31 +271,57 @@ class Table:
                     self._sleep(pause)
                     pause = min(pause * 2, _LONGEST_PAUSE)
 
-    def scan(self, *kinds: type[T]) -> Iterator[T | Marker | LaterVersion]:
-        """Every item of these kinds and every marker, and an error in place of each item of a later version.
+    def scan(self, *kinds: type[T]) -> Iterator[T | Job | Marker | LaterVersion]:
+        """Yield every job, every marker, every item of these kinds, and an error for each item of a later version.
 
-        It reads consistently: it is for an erasure, which a lagging index could cheat.
+        An event that has a folded job comes only as that job. The scan is consistent, since an erasure relies on it.
         """
         by_tag = {kind.__struct_config__.tag: kind for kind in kinds}
         pages = self.client.get_paginator("scan").paginate(TableName=self.name, ConsistentRead=True)
         for item in (item for page in pages for item in page["Items"]):
             if not attributes.is_readable(item):
                 yield LaterVersion()
+            elif job := _read(Job, item):
+                yield job
             elif kind := by_tag.get(attributes.kind_of(item)):
                 yield attributes.decode(kind, item)
             elif attributes.kind_of(item) == "marker":
                 _, source, fingerprint = item["pk"]["S"].split("#", 2)
                 yield Marker(source, fingerprint, item["id"]["S"])
 
+    def siblings(self, stack: str) -> list["Table"]:
+        """Return the stack's other tables, named STACK.events or STACK.events-SUFFIX, which a restore leaves behind."""
+        pages = self.client.get_paginator("list_tables").paginate()
+        names = (name for page in pages for name in page["TableNames"] if name != self.name)
+        return [Table(self._clients, name) for name in names if name.startswith(f"{stack}.events")]
+
+    def _get(self, key: Attributes) -> Attributes | None:
+        item: Attributes | None = self.client.get_item(TableName=self.name, Key=key, ConsistentRead=True).get("Item")
+        return item
+
+    def _in_order(self, job_keys: Iterable[str]) -> Iterator[Attributes]:
+        for chunk in chunks(job_keys, LARGEST_BATCH):
+            items = self.batch_get([attributes.key_of_job(key) for key in dict.fromkeys(chunk)])
+            found = {attributes.job_key(item["pk"]["S"], item["sk"]["S"]): item for item in items}
+            yield from (found[key] for key in chunk if key in found and attributes.is_readable(found[key]))
+
+    def _partition(self, pk: str) -> Iterator[Attributes]:
+        request = {"KeyConditionExpression": "pk = :pk", "ExpressionAttributeValues": {":pk": {"S": pk}}}
+        for page in self.client.get_paginator("query").paginate(TableName=self.name, ConsistentRead=True, **request):
+            yield from page["Items"]
+
+
+def _read(kind: type[T], item: Attributes | None) -> T | None:
+    """Decode an item, if there is one. A folded job is gone once its event has been given job items."""
+    if item is None or (kind is Job and attributes.is_readable(item) and not attributes.holds_a_job(item)):
+        return None
+    return attributes.decode(kind, item)
+
 
 def _reasons(error: ClientError) -> set[str]:
-    """Why a transaction was cancelled. DynamoDB gives the reason "None" for an item that was no obstacle."""
+    """Return why a transaction was cancelled. DynamoDB gives the reason "None" for an item that was no obstacle."""
     return {reason.get("Code", "None") for reason in error.response.get("CancellationReasons", ())} - {"None"}
 
 
 def _met_a_transaction(error: ClientError) -> bool:
     return error_code(error) == "TransactionConflictException" or _reasons(error) == {"TransactionConflict"}
-
-
-def marker_key(source: str, fingerprint: str) -> str:
-    return f"marker#{source}#{fingerprint}"

@@ -6,20 +6,20 @@ from typing import NamedTuple
 from uuid import UUID
 
 from webhook_inbox.api.app import App
-from webhook_inbox.model import event_jobs, locks
+from webhook_inbox.model import event_jobs, leases
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.item import digest
-from webhook_inbox.model.job import NOT_KEPT, Step
-from webhook_inbox.model.locks import Lock
-from webhook_inbox.processor.locking import AttemptLocks
+from webhook_inbox.model.job import Step
+from webhook_inbox.model.leases import StepMark
+from webhook_inbox.processor.leasing import AttemptLeases
 from webhook_inbox.runtime.services import Services
 
 
 class StepBusy(BaseException):
-    """Another event is running this step for the same key. It unwinds the handler, which runs again later."""
+    """Another event is running this step for the same key. This unwinds the handler, which runs again later."""
 
-    def __init__(self, lock: Lock) -> None:
-        self.lock = lock
+    def __init__(self, mark: StepMark) -> None:
+        self.mark = mark
 
 
 class StepKey(NamedTuple):
@@ -31,12 +31,12 @@ class StepKey(NamedTuple):
 
     @property
     def slot(self) -> str:
-        """The step's name on its event. The key is hashed, since it may be personal data."""
-        return f"{self.name}#{locks.step_hash(self.name, self.key)}"
+        """The step's name on its job. The key is hashed, since it may be personal data."""
+        return f"{self.name}#{leases.step_hash(self.name, self.key)}"
 
 
 def key_flaw(key: object) -> str | None:
-    """A key is compared as text, so only values whose text tells them apart, and never varies, will do."""
+    """Say what is wrong with a key. Keys are compared as text, so a key's text must tell it apart and never vary."""
     if isinstance(key, tuple) and key:
         return next(filter(None, map(key_flaw, key)), None)
     if key is None or isinstance(key, bool) or not str(key).strip():
@@ -50,35 +50,35 @@ def key_flaw(key: object) -> str | None:
 
 
 class StepKeys:
-    """The keys that one attempt holds."""
+    """The marks that one attempt holds while it runs their steps."""
 
     def __init__(
-        self, services: Services, app: App, event: EventRecord, handler: str, attempt_locks: AttemptLocks
+        self, services: Services, app: App, event: EventRecord, handler: str, attempt_leases: AttemptLeases
     ) -> None:
-        self._services, self._app, self._locks = services, app, attempt_locks
+        self._services, self._app, self._leases = services, app, attempt_leases
         self._event, self._handler = event, handler
-        self.held: dict[str, tuple[StepKey, Lock]] = {}
+        self.held: dict[str, tuple[StepKey, StepMark]] = {}
 
-    def acquire(self, key: StepKey) -> Lock | None:
-        """The mark, if the step has run for this key. Otherwise this attempt now holds the key."""
+    def acquire(self, key: StepKey) -> StepMark | None:
+        """Return the mark if the step has run for this key. Otherwise take the key for this attempt."""
         if key.slot in self.held:  # The step raised an exception, and the handler is trying it again.
             return None
-        first, own = locks.for_step(locks.step_hash(key.name, key.key), self._event.source)
-        lock = self._locks.acquire(first)
-        if not key.across_sources and locks.source_of(lock) not in ("", self._event.source):
-            if self._locks.has(lock):  # It was reopened for another source.
-                self._locks.release(lock)
-            lock = self._locks.acquire(own)
-        if lock.is_done:
-            return lock
-        if not self._locks.has(lock):
-            raise StepBusy(lock)
-        self.held[key.slot] = key, lock
+        first, own = leases.for_step(leases.step_hash(key.name, key.key), self._event.source)
+        mark = self._leases.acquire(self._leases.last_seen(first))
+        if not key.across_sources and mark.source not in ("", self._event.source):
+            if self._leases.has(mark):  # An operator has reopened the mark, but for the other source.
+                self._leases.release(mark)
+            mark = self._leases.acquire(self._leases.last_seen(own))
+        if mark.is_done:
+            return mark
+        if not self._leases.has(mark):
+            raise StepBusy(mark)
+        self.held[key.slot] = key, mark
         return None
 
-    def is_another_handlers(self, mark: Lock) -> bool:
-        """A handler that is no longer registered may have been renamed, and so may be this one."""
-        return mark.handler != self._handler and mark.handler in self._app.handlers_of(locks.source_of(mark))
+    def is_another_handlers(self, mark: StepMark) -> bool:
+        """Whether another registered handler ran the step. An unregistered one may be this handler's old name."""
+        return mark.handler != self._handler and mark.handler in self._app.handlers_of(mark.source)
 
     def reruns(self, slot: str) -> int:
         return self.held[slot][1].reruns if slot in self.held else 0
@@ -87,40 +87,49 @@ class StepKeys:
         source = "" if key.across_sources else self._event.source
         return digest(source, key.name, key.key, str(self.reruns(key.slot)))
 
-    def recall(self, key: StepKey, mark: Lock) -> Step | None:
-        """None if the result was never kept, or has gone with the payload of the event that ran the step."""
-        if mark.result is not None:
-            return Step(mark.result, mark.awaited)
-        owner = self._services.table.event(mark.done_by or "")
-        jobs = event_jobs.as_of(owner, self._services.clock()).jobs.values() if owner else ()
-        steps = (job.steps.get(key.slot) for job in jobs if job.reruns.get(key.slot, 0) == mark.reruns)
-        step = next((step for step in steps if step and step.result != NOT_KEPT), None)
-        if step and key.keep_result:  # The handler has asked for that since the step ran.
-            self._services.table.change(mark, lambda mark: locks.keep_result(mark, key.name, step))
+    def recall(self, key: StepKey, mark: StepMark) -> Step | None:
+        """Find a finished step's result. There is none if it was not kept, or has gone with its event's payload."""
+        if mark.kept:
+            return mark.kept
+        step = self._on_its_event(key, mark)
+        if step and key.keep_result:  # The handler has started to pass `keep_result` since the step ran.
+            self._services.table.change(mark, lambda mark: leases.keep_result(mark, key.name, step))
         return step
+
+    def _on_its_event(self, key: StepKey, mark: StepMark) -> Step | None:
+        event = self._services.table.event(mark.done_by or "")
+        if event is None:
+            return None
+        for job in event_jobs.as_of(event, self._services.clock()).jobs.values():
+            step = job.steps.get(key.slot)
+            if step and step.result is not None and job.reruns.get(key.slot, 0) == mark.reruns:
+                return step
+        return None
 
     def mark(self, slot: str, step: Step, *, may_keep: bool = True) -> None:
         """Record that the step has finished, if it has a key."""
         if slot not in self.held:
             return
-        key, lock = self.held[slot]
+        key, mark = self.held[slot]
+        keeps_result = key.keep_result and may_keep
 
-        def note(lock: Lock) -> Lock:
-            done = locks.complete(lock, self._event, self._handler, step.awaited)
-            return locks.keep_result(done, key.name, step) if key.keep_result and may_keep else done
+        def note(mark: StepMark) -> StepMark:
+            done = leases.complete(mark, self._event, self._handler, step.awaited)
+            return leases.keep_result(done, key.name, step) if keeps_result else done
 
-        self._locks.release(lock, note)
+        self._leases.release(mark, note)
         del self.held[slot]
-        if key.keep_result and may_keep:
-            self._forget_if_erased(lock)
+        if keeps_result:
+            self._forget_if_erased(mark)
 
-    def _forget_if_erased(self, lock: Lock) -> None:
-        """An erasure that came between the step's record and its mark found no result to remove."""
+    def _forget_if_erased(self, mark: StepMark) -> None:
+        """Remove the kept result if the event was erased just before the mark was written, and so missed it."""
         table = self._services.table
-        if (event := table.event(self._event.pk)) and event.status == "erased":
-            table.change(table.load(lock), locks.erase_result)
+        event = table.event(self._event.pk)
+        if event and event.status == "erased":
+            table.change(table.load(mark), leases.erase_result)
 
     def release(self, slots: Iterable[str]) -> None:
         """Let other events run these steps, which did not finish."""
         for slot in slots:
-            self._locks.release(self.held.pop(slot)[1])
+            self._leases.release(self.held.pop(slot)[1])

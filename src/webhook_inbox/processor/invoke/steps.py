@@ -14,8 +14,8 @@ from webhook_inbox.api.retry import PermanentError
 from webhook_inbox.aws.dynamodb.table import Table
 from webhook_inbox.model import lifecycle
 from webhook_inbox.model.item import digest
-from webhook_inbox.model.job import NOT_KEPT, Job, Step
-from webhook_inbox.model.locks import Lock
+from webhook_inbox.model.job import Job, Step
+from webhook_inbox.model.leases import StepMark
 from webhook_inbox.processor.invoke import results
 from webhook_inbox.processor.invoke.background import Background, current
 from webhook_inbox.processor.invoke.results import UnkeptResult
@@ -24,7 +24,7 @@ from webhook_inbox.processor.invoke.step_keys import StepBusy, StepKey, StepKeys
 if TYPE_CHECKING:
     import asyncio
 
-# Steps live on the job's item, and these keep it under DynamoDB's 400 KB.
+# Steps live on the job's item, and these limits keep that item under DynamoDB's 400 KB.
 MAX_STEPS = 200
 LONGEST_NAME = 100
 RESULTS_LIMIT = 256 * 1024
@@ -38,7 +38,7 @@ _GONE = (
 
 
 class ClaimLost(BaseException):
-    """The event was erased, discarded or given to another worker. It unwinds the handler."""
+    """The event was erased, discarded or given to another worker. This unwinds the handler."""
 
 
 @dataclass
@@ -68,7 +68,7 @@ class Steps:
         self._why_not_kept: dict[str, str] = {}
         self._unkept_used = ""
         self._fatal: BaseException | None = None
-        """It ends the attempt even if the handler catches it, as `gather(return_exceptions=True)` does."""
+        """An error that ends the attempt even if the handler catches it, as `gather(return_exceptions=True)` does."""
 
     def once(
         self,
@@ -93,7 +93,9 @@ class Steps:
                 self._refuse(f'Step "{name}" calls itself with the same key, so it could never finish.')
             if step := self._finished.get(slot) or self._earlier(slot, step_key):
                 self._finished[slot] = step
-                return self._coroutine(self._later(name, step)) if step.awaited else self._value(name, step)
+                if step.awaited:
+                    return self._coroutine(self._later(name, step))
+                return self._value(name, step)
             if _wants_idempotency_key(fn):
                 fn = partial(fn, idempotency_key=self._idempotency_key(name, step_key))
             return self._run(name, slot, fn)
@@ -110,11 +112,12 @@ class Steps:
             raise self._fatal
         if self._unkept_used and isinstance(error, Exception) and UnkeptResult.__name__ in str(error):
             self._refuse(self._unkept_used)  # Some code refused the result by its type, without touching it.
-        for step in () if error else self._async.values():
+        if self._async and not error:
+            step = next(iter(self._async.values()))
             self._refuse(f'Step "{step.name}" is async, and was never awaited. Write `await event.once(...)`.')
 
     def close(self) -> None:
-        """Refuse further steps, from anything that has kept the event."""
+        """Refuse any further step, which a thread or a global that has kept the event might start."""
         self._fatal = self._fatal or ClaimLost()
         for coroutine in (*self._coroutines, *(step.awaitable for step in self._async.values())):
             if results.is_unstarted_coroutine(coroutine):
@@ -137,7 +140,7 @@ class Steps:
             self._refuse(f'The key of step "{name}" {flaw}')
 
     def _earlier(self, slot: str, key: StepKey | None) -> Step | None:
-        """The step as an earlier attempt, or another event with the same key, finished it."""
+        """Return the step if an earlier attempt, or another event with the same key, has finished it."""
         try:
             mark = self._keys.acquire(key) if key else None
         except StepBusy as busy:
@@ -146,12 +149,13 @@ class Steps:
         if key and mark:
             return self._skip(key, mark)
         step = self.job.steps.get(slot)
-        if step is None or self.job.reruns.get(slot, 0) < self._keys.reruns(slot):  # It is asked to run again.
+        is_asked_again = self.job.reruns.get(slot, 0) < self._keys.reruns(slot)
+        if step is None or is_asked_again:
             return None
         self._keys.mark(slot, step)
         return step
 
-    def _skip(self, key: StepKey, mark: Lock) -> Step:
+    def _skip(self, key: StepKey, mark: StepMark) -> Step:
         if mark.done_by != self.job.pk or key.slot not in self.job.steps:
             if not key.across_handlers and self._keys.is_another_handlers(mark):
                 self._refuse(
@@ -162,7 +166,7 @@ class Steps:
         if step := self._keys.recall(key, mark):
             return step
         self._why_not_kept[key.name] = _GONE
-        return Step(NOT_KEPT, mark.awaited)
+        return Step(None, mark.awaited)
 
     def _idempotency_key(self, name: str, key: StepKey | None) -> str:
         if key:
@@ -194,13 +198,13 @@ class Steps:
             call.set_result(None)
 
     def _check_ended(self, name: str, result: object, background: Background) -> None:
-        """A step has finished only if the tasks that it started have too."""
+        """Raise unless the step's work is really over, and that of the tasks that it started."""
         background.raise_unseen_errors()
         if kind := results.unstarted(result):
             self._refuse(f'Step "{name}" gave {kind}, so its work has not run. Do the work in the step.')
 
     async def _join(self, slot: str, step: _AsyncStep) -> Any:
-        """The step is a task of its own, so that it runs once and a caller's cancellation cannot cut it short."""
+        """Await an async step. It has a task of its own, so that it runs once and no caller can cancel it half way."""
         import asyncio
 
         step.task = step.task or asyncio.ensure_future(self._run_async(slot, step))
@@ -242,30 +246,32 @@ class Steps:
 
     def _record(self, slot: str, step: Step) -> bool:
         def add(job: Job) -> Job | None:
-            reruns = self._keys.reruns(slot)
-            return lifecycle.if_claimed_by(job, self._token) and lifecycle.add_step(job, slot, step, reruns)
+            if job.claim != self._token:
+                return None
+            return lifecycle.add_step(job, slot, step, self._keys.reruns(slot))
 
         written = self._table.change(self.job, add)
         self.job = written or self.job
         self._begun.discard(slot)
-        # The effect has happened, whatever became of this event. But nothing of an erased one may be kept.
+        # The key is marked even if the claim was lost. The result is not kept then, as the event may have been erased.
         self._keys.mark(slot, step, may_keep=written is not None)
         return written is not None
 
-    def _encode(self, name: str, result: object) -> str:
-        """The effect has happened, so the step is recorded even when its result cannot be."""
+    def _encode(self, name: str, result: object) -> str | None:
+        """Return the result as JSON, or None if it cannot be kept. This never raises, since the step has run."""
         try:
             text = results.to_json(result)
-            if len(text.encode()) + sum(len(step.result.encode()) for step in self.job.steps.values()) <= RESULTS_LIMIT:
+            kept = [step.result for step in self.job.steps.values() if step.result]
+            if sum(len(each.encode()) for each in (text, *kept)) <= RESULTS_LIMIT:
                 return text
             why = f"an event's results may take {RESULTS_LIMIT // 1024} KB in all"
         except Exception:
             why = f"that {type(result).__module__}.{type(result).__name__} is, or holds, something with no JSON form"
         self._why_not_kept[name] = f"{why}. {_NO_JSON}"
-        return NOT_KEPT
+        return None
 
     def _value(self, name: str, step: Step) -> Any:
-        if step.result != NOT_KEPT:
+        if step.result is not None:
             return json.loads(step.result)
         why = self._why_not_kept.get(name, f"it had no JSON form, or was too large. {_NO_JSON}")
         self._unkept_used = f'The handler used the result of step "{name}", which is not kept: {why}'

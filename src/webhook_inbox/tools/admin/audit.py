@@ -6,16 +6,39 @@ The trail is not tamper-proof: anyone who may write to the table can also rewrit
 import getpass
 import math
 from collections.abc import Iterator
+from typing import Literal
 
 from msgspec import Struct
 
 from webhook_inbox.aws.clients import AWS_ERRORS
-from webhook_inbox.aws.dynamodb import audit_log
+from webhook_inbox.aws.dynamodb import attributes
+from webhook_inbox.aws.dynamodb.table import Table
 from webhook_inbox.errors import InboxError
-from webhook_inbox.model.audit import KEPT_FOR, AuditEntry, Via
+from webhook_inbox.model.item import Format2Item, random_id
 from webhook_inbox.tools.admin.aws_errors import explain
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.units import DAY, iso
+
+# A yearly review can see the whole year.
+KEPT_FOR = 400 * DAY
+# Only people write to the trail, so one partition is enough. Its sort key is the time.
+PARTITION = "audit#"
+
+Via = Literal["cli", "console"]
+
+
+class AuditEntry(Format2Item, frozen=True, kw_only=True, tag="audit"):
+    """One change that an operator made. It names no event, and holds no payload, search text or secret."""
+
+    pk: str = PARTITION
+    at: float
+    actor: str
+    via: Via
+    command: str
+    count: int
+    source: str | None = None
+    name: str | None = None
+    """The name of the handler, key or secret that the command was about."""
 
 
 class AuditRow(Struct, frozen=True):
@@ -47,7 +70,7 @@ def record(
             name=name,
             expires=int(now + KEPT_FOR),
         )
-        audit_log.append(target.services.table, entry)
+        append(target.services.table, entry)
     except AWS_ERRORS as error:
         raise InboxError(f"The change was made, but the audit trail does not have it. {explain(error)}") from None
 
@@ -57,7 +80,7 @@ def entries(target: Target, since: float = 0, until: float = math.inf) -> Iterat
     now = target.services.clock()
     since = max(since, now - KEPT_FOR)  # DynamoDB takes days to delete expired entries, so they are skipped here.
     until = min(until, now + DAY)  # The extra day includes entries from a colleague whose clock is ahead.
-    for each in audit_log.between(target.services.table, since, until):
+    for each in between(target.services.table, since, until):
         yield AuditRow(iso(each.at), each.actor, each.via, each.command, each.count, each.source, each.name)
 
 
@@ -65,3 +88,29 @@ def _actor(target: Target) -> str:
     if target.is_local:
         return getpass.getuser()
     return str(target.services.clients("sts").get_caller_identity()["Arn"])
+
+
+def append(table: Table, entry: AuditEntry) -> None:
+    sort_key = f"{_sortable(entry.at)}#{random_id()}"
+    table.client.put_item(TableName=table.name, Item=attributes.encode(entry) | {"sk": {"S": sort_key}})
+
+
+def between(table: Table, since: float, until: float) -> Iterator[AuditEntry]:
+    """Yield the entries between two times inclusive, latest first. Entries of a later format are left out."""
+    if since > until:  # DynamoDB refuses such a range.
+        return
+    bounds = {":pk": PARTITION, ":since": _sortable(since), ":until": f"{_sortable(until)}~"}
+    pages = table.client.get_paginator("query").paginate(
+        TableName=table.name,
+        KeyConditionExpression="pk = :pk AND sk BETWEEN :since AND :until",
+        ExpressionAttributeValues={name: {"S": value} for name, value in bounds.items()},
+        ScanIndexForward=False,
+        ConsistentRead=True,
+    )
+    for item in (item for page in pages for item in page["Items"]):
+        if attributes.is_readable(item):
+            yield attributes.decode(AuditEntry, item)
+
+
+def _sortable(time: float) -> str:
+    return f"{time:019.6f}"

@@ -8,7 +8,7 @@ from webhook_inbox.errors import InboxError
 from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.tools.admin.changes import why_not_discard
-from webhook_inbox.tools.admin.events import Selection, select_with_jobs
+from webhook_inbox.tools.admin.events import Selection, select
 
 # Under the limits of the APIs that handlers tend to call, and a thousand events still take only a minute.
 RATE = 20
@@ -23,7 +23,7 @@ class DiscardPlan:
         self.events: list[EventJobs] = []
         self.left_out: list[tuple[EventJobs, str]] = []
         """Each with its reason."""
-        for event in islice(select_with_jobs(services, selection), limit):
+        for event in islice(select(services, selection), limit):
             if refusal := why_not_discard(event, selection.handler, selection.status):
                 self.left_out.append((event, refusal))
             else:

@@ -12,7 +12,7 @@ from webhook_inbox.tools.admin import changes
 
 def pass_on(services: Services, erased: EventJobs, windows: Sequence[Window]) -> None:
     """`erased` is the event as it stood before. Call this once all of the person's events are erased."""
-    for job in erased.items:
+    for job in erased.jobs.values():
         if job.debounce and lifecycle.if_open(job) and job.status != "processing":
             joined = [each.pk for window in windows if window.latest == job.pk for each in window.members]
             _run_latest(services, job.superseded or joined, job.handler)

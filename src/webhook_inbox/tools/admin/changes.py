@@ -9,17 +9,17 @@ from msgspec.structs import replace
 
 from webhook_inbox.config import Config
 from webhook_inbox.errors import InboxError
-from webhook_inbox.model import lifecycle, locks
-from webhook_inbox.model.control import BulkReplay, Notes, Pauses, Policy, WatchdogState
-from webhook_inbox.model.event import EventRecord
+from webhook_inbox.model import leases, lifecycle
+from webhook_inbox.model.control import BulkReplay, Pauses, Policy, SourcePolicies, WatchdogState
 from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.model.item import digest
-from webhook_inbox.model.job import Job, Status
+from webhook_inbox.model.job import Job
 from webhook_inbox.model.replay import replayable, replayed, why_not_replay
+from webhook_inbox.model.statuses import Status
 from webhook_inbox.runtime import scheduler
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.tools.admin import rerun_steps, scheduled
-from webhook_inbox.tools.admin.events import Selection, select_with_jobs
+from webhook_inbox.tools.admin.events import Selection, attempts, select
 from webhook_inbox.units import DAY
 
 # After this long, the same bulk replay is a new decision and not the repeat of an interrupted one.
@@ -29,7 +29,7 @@ _DISCARDED_WHILE_RUNNING = "It was discarded while this attempt ran, so the hand
 
 def replay(
     services: Services,
-    seen: EventJobs | EventRecord,
+    event: EventJobs,
     *,
     fresh: bool = False,
     handler: str | None = None,
@@ -37,16 +37,16 @@ def replay(
     step: str | None = None,
     key: str | None = None,
 ) -> EventJobs:
-    """Raises InboxError, with the reason, if the event cannot be replayed or a job has changed since it was `seen`.
+    """Raises InboxError, with the reason, if the event cannot be replayed or a job has changed since it was read.
 
     With `step`, only the jobs that have that step are replayed, and it runs again.
     """
-    now, event = services.clock(), _with_jobs(services, seen)
+    now = services.clock()
     if step:
         handlers, mark = rerun_steps.find(services, event, handler, step, key)
         refusal = None
         if mark:
-            services.table.change(mark, locks.reopen)
+            services.table.change(mark, leases.reopen)
     elif key is not None:
         raise InboxError("A key belongs to a step. Name the step too.")
     else:
@@ -55,7 +55,7 @@ def replay(
     written = None if refusal else services.table.change_event(event, rule)
     if written is None:
         raise InboxError(f'"{event.record.id}" was not replayed: {refusal or "it changed in the meantime"}.')
-    scheduled.give_back_slots(services, (job for job in event.items if job.name in handlers))
+    scheduled.give_back_slots(services, (job for job in event.jobs.values() if job.handler in handlers))
     return written
 
 
@@ -65,7 +65,7 @@ def discardable(event: EventJobs, handler: str | None = None, status: Status | N
 
 
 def why_not_discard(event: EventJobs, handler: str | None = None, status: Status | None = None) -> str | None:
-    if handler and event.record.status == "received" and not event.record.attempts:
+    if handler and event.is_folded and event.status == "received" and not attempts(event):
         return "the processor has yet to give it to its handlers, so it can only be discarded for all of them"
     if handler and handler not in event.jobs:
         return f'it has no job for handler "{handler}", only for {", ".join(event.jobs)}'
@@ -76,10 +76,9 @@ def why_not_discard(event: EventJobs, handler: str | None = None, status: Status
 
 
 def discard(
-    services: Services, seen: EventJobs | EventRecord, *, handler: str | None = None, status: Status | None = None
+    services: Services, event: EventJobs, *, handler: str | None = None, status: Status | None = None
 ) -> EventJobs:
     """Raises InboxError, with the reason, if no job is left to discard. A running handler cannot be stopped."""
-    event = _with_jobs(services, seen)
 
     def guard(job: Job) -> Job | None:
         if handler not in (None, job.handler) or status not in (None, job.status):
@@ -91,15 +90,12 @@ def discard(
         return lifecycle.if_open(job)
 
     refusal, config = why_not_discard(event, handler, status), _config_for(services, event.record.source)
-    discarded = None if refusal else services.store.close(event.record, "discarded", config, guard)
+    discarded = None if refusal else services.store.close(event, "discarded", config, guard)
     if discarded is None:
         raise InboxError(f'"{event.record.id}" was not discarded: {refusal or "it changed in the meantime"}.')
-    scheduled.give_back_slots(services, (job for job in event.items if discarded.jobs[job.name].status == "discarded"))
+    ended = {job.handler for job in discarded.jobs.values() if job.status == "discarded"}
+    scheduled.give_back_slots(services, (job for job in event.jobs.values() if job.handler in ended))
     return discarded
-
-
-def _with_jobs(services: Services, seen: EventJobs | EventRecord) -> EventJobs:
-    return seen if isinstance(seen, EventJobs) else services.table.with_jobs(seen)
 
 
 def _config_for(services: Services, name: str) -> Config:
@@ -107,7 +103,7 @@ def _config_for(services: Services, name: str) -> Config:
     config = services.config
     if name in config.sources:
         return config
-    policy = services.table.load(Notes()).policies.get(name, Policy(retention=0, mask=()))
+    policy = services.table.load(SourcePolicies()).policies.get(name, Policy(retention=0, mask=()))
     return replace(
         config, sources={name: replace(config.canary, name=name, retention=policy.retention, mask=policy.mask)}
     )
@@ -127,7 +123,7 @@ class ReplayPlan:
         self.events: list[EventJobs] = []
         self.left_out: list[tuple[EventJobs, str]] = []
         """Each with its reason."""
-        for event in islice(select_with_jobs(services, selection), limit):
+        for event in islice(select(services, selection), limit):
             if resumed and _has_run_since(event, selection, resumed):
                 self.left_out.append((event, "the same command replayed it before it was interrupted"))
             elif refusal := _why_left_out(event, selection, self._now):
@@ -182,7 +178,7 @@ def resume(services: Services, source: str, handler: str | None = None) -> None:
     table.change(pauses, lambda old: replace(old, sources=tuple(name for name in old.sources if name != ended)))
     indexes, left = services.indexes(table.load(WatchdogState())), paused(services)
     for queue in indexes.queues():
-        if (queue.lane, queue.source) == ("held", source) and scheduler.may_wake(queue, left):
+        if (queue.lane, queue.source) == ("paused", source) and scheduler.may_wake(queue, left):
             next(scheduler.rescue(services, indexes, queue), None)
 
 

@@ -2,42 +2,32 @@
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from webhook_inbox.api.app import App, type_matches
-from webhook_inbox.aws.dynamodb.attributes import DueQueue, job_key
 from webhook_inbox.chunks import chunks
 from webhook_inbox.config import CANARY
 from webhook_inbox.errors import InboxError
-from webhook_inbox.model import event_jobs, retention
+from webhook_inbox.model import event_jobs
+from webhook_inbox.model.codec import DueQueue
 from webhook_inbox.model.control import WatchdogState
 from webhook_inbox.model.event import EventRecord, event_key
 from webhook_inbox.model.event_jobs import EventJobs
-from webhook_inbox.model.job import (
-    DEFAULT_HANDLER,
-    NOT_KEPT,
-    TIMED,
-    AttemptRecord,
-    Job,
-    JobRecord,
-    Lane,
-    Status,
-    job_sk,
-)
+from webhook_inbox.model.job import DEFAULT_HANDLER, AttemptRecord, Job, Lane
 from webhook_inbox.model.lifecycle import LONGEST_WAKE_DELAY
-from webhook_inbox.model.replay import why_not_replay
-from webhook_inbox.payload import search, tokens
+from webhook_inbox.model.replay import why_not_replay, why_not_whole
+from webhook_inbox.model.statuses import TIMED, Status
+from webhook_inbox.payload import search
+from webhook_inbox.payload.search import may_hold
 from webhook_inbox.runtime import statuses
 from webhook_inbox.runtime.indexes import DueEntry, TimelineEntry
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.units import MINUTE, iso
-
-T = TypeVar("T")
 
 _LARGEST_CHUNK = 100
 # Where in the due index a job of each status can be. The index holds no status.
@@ -45,7 +35,7 @@ _LANES: dict[Status, tuple[Lane, ...]] = {
     "received": ("ready", "retry"),
     "processing": ("ready", "retry"),
     "retrying": ("ready", "retry"),
-    "waiting": ("ready", "retry", "limited", "held"),
+    "waiting": ("ready", "retry", "limited", "paused"),
     "scheduled": ("scheduled", "retry"),
     "failed": ("failed",),
 }
@@ -54,7 +44,7 @@ _USUAL_STATUS: dict[Lane, Status] = {
     "retry": "retrying",
     "scheduled": "scheduled",
     "limited": "waiting",
-    "held": "waiting",
+    "paused": "waiting",
     "failed": "failed",
 }
 
@@ -92,56 +82,37 @@ class Selection(Struct, frozen=True, kw_only=True):
         return in_time and self.admits_type(record.type)
 
 
-def find(services: Services, source: str, event_id: str) -> EventRecord:
-    record = services.table.get(EventRecord, event_key(source, event_id))
-    if record is None:
+def find(services: Services, source: str, event_id: str) -> EventJobs:
+    """Read an event, without what is past its retention. Raises InboxError if the source has no such event."""
+    event = services.table.event(event_key(source, event_id))
+    if event is None:
         _sources(services, services.table.load(WatchdogState()), source)
         raise InboxError(
             f'Source "{source}" has no event "{event_id}". '
             f"`inbox list --source {source}{services.stack.option}` shows its ids."
         )
-    return retention.as_of(record, services.clock())
+    return event_jobs.as_of(event, services.clock())
+
+
+def read(services: Services, pks: Iterable[str]) -> list[EventJobs]:
+    """Read those of the events that still exist, without what is past their retention."""
+    return [event_jobs.as_of(event, services.clock()) for event in services.table.events(pks)]
 
 
 def with_jobs(services: Services, record: EventRecord) -> EventJobs:
-    """Without what is past its retention."""
-    return event_jobs.as_of(services.table.with_jobs(record), services.clock())
+    """Read the jobs of an event. An event that is still in the spool is given its first job."""
+    return event_jobs.as_of(services.table.event(record.pk) or EventJobs.new(record), services.clock())
 
 
-def each_with_jobs(services: Services, records: Sequence[EventRecord]) -> list[EventJobs]:
-    """As `with_jobs`, in a few calls for them all. An event that has changed meanwhile is read again by itself."""
-    table, divided = services.table, [record for record in records if record.jobs]
-    keys = {record.pk: [job_key(record.pk, job_sk(name)) for name in record.jobs] for record in divided}
-    jobs = {job.key: job for job in table.jobs(list(chain(*keys.values()))) if isinstance(job, JobRecord)}
-    afterwards = {record.pk: record for record in table.records(list(keys))}
-
-    def whole(record: EventRecord) -> EventJobs:
-        if afterwards.get(record.pk) == record and all(key in jobs for key in keys[record.pk]):
-            return event_jobs.as_of(EventJobs(record, tuple(jobs[key] for key in keys[record.pk])), services.clock())
-        return with_jobs(services, record)
-
-    return list(map(whole, records))
-
-
-def find_with_jobs(services: Services, source: str, event_id: str) -> EventJobs:
-    return with_jobs(services, find(services, source, event_id))
-
-
-def select(services: Services, selection: Selection, expect: int = _LARGEST_CHUNK) -> Iterator[EventRecord]:
-    return (event.record for event in select_with_jobs(services, selection, expect))
-
-
-def select_with_jobs(services: Services, selection: Selection, expect: int = _LARGEST_CHUNK) -> Iterator[EventJobs]:
-    """Latest first, read as they are asked for. `expect` is about how many will be.
+def select(services: Services, selection: Selection, expect: int = _LARGEST_CHUNK) -> Iterator[EventJobs]:
+    """Yield the selected events, latest first, reading them as they are asked for. `expect` is about how many will be.
 
     Events that need attention are few among many, so they come from the due index and not the timeline.
     """
     if selection.status in _LANES:
-        records = _by_arrival(services, _due(services, selection, selection.status), expect)
+        found = _by_arrival(services, _due(services, selection, selection.status), expect)
     else:
-        records = _read(services, (entry.pk for entry in timeline(services, selection, expect)), expect)
-    admitted = _chunks(filter(selection.admits, records), expect)
-    found = (event for chunk in admitted for event in each_with_jobs(services, chunk))
+        found = _read_lazily(services, (entry.pk for entry in timeline(services, selection, expect)), expect)
     return (event for event in found if matches(services, selection, event))
 
 
@@ -151,7 +122,7 @@ def matches(services: Services, selection: Selection, event: EventJobs) -> bool:
         return False
     return (
         text is None
-        or any(tokens.may_hold(each, text) for each in (record.id, *record.headers.values()))
+        or any(may_hold(each, text) for each in (record.id, *record.headers.values()))
         or search.contains(services.store.body(record) or b"", text, record.content_type)
     )
 
@@ -160,7 +131,7 @@ def payload_of(services: Services, record: EventRecord) -> bytes:
     """Raises InboxError, with the reason, if it is no longer kept."""
     body = services.store.body(record)
     if body is None:
-        why = why_not_replay(EventJobs(record), services.clock()) or "its object is missing from the bucket"
+        why = why_not_whole(record, services.clock()) or "its object is missing from the bucket"
         raise InboxError(f'"{record.id}" has no payload: {why}.')
     return body
 
@@ -174,15 +145,12 @@ def timeline(services: Services, selection: Selection, expect: int = _LARGEST_CH
     return (entry for entry in entries if selection.admits_type(entry.type))
 
 
-def _read(services: Services, keys: Iterable[str], expect: int) -> Iterator[EventRecord]:
-    return (record for chunk in _chunks(keys, expect) for record in services.table.records(chunk))
-
-
-def _chunks(items: Iterable[T], expect: int) -> Iterator[list[T]]:
-    """Yield `expect` items first. If more are wanted, the filter has dropped some, and may drop many more."""
-    left = iter(items)
-    yield from islice(chunks(left, min(expect, _LARGEST_CHUNK)), 1)
-    yield from chunks(left, _LARGEST_CHUNK)
+def _read_lazily(services: Services, pks: Iterable[str], expect: int) -> Iterator[EventJobs]:
+    """Read `expect` events first. If more are wanted, the filter has dropped some, and may drop many more."""
+    left = iter(pks)
+    yield from read(services, islice(left, min(expect, _LARGEST_CHUNK)))
+    for chunk in chunks(left, _LARGEST_CHUNK):
+        yield from read(services, chunk)
 
 
 def _due(services: Services, selection: Selection, status: Status) -> Iterator[DueEntry]:
@@ -206,15 +174,18 @@ def _is_wanted(queue: DueQueue, selection: Selection) -> bool:
     return of_handler and queue.source != CANARY and selection.source in (None, queue.source)
 
 
-def _by_arrival(services: Services, entries: Iterable[DueEntry], expect: int) -> Iterator[EventRecord]:
-    """Latest first. No event arrived after its entry's `since`, so the latest are known before all have been read."""
+def _by_arrival(services: Services, entries: Iterable[DueEntry], expect: int) -> Iterator[EventJobs]:
+    """Yield the entries' events, latest first.
+
+    No event arrived after its entry's `since`, so the latest events are known before all have been read.
+    """
     since = {entry.key.partition("/")[0]: entry.since for entry in entries}
-    read = list[tuple[float, str, EventRecord]]()
-    for record in _read(services, sorted(since, key=since.__getitem__, reverse=True), expect):
-        heapq.heappush(read, (-record.received_at, record.pk, record))
-        while read and -read[0][0] >= since[record.pk]:
-            yield heapq.heappop(read)[2]
-    yield from (record for *_, record in sorted(read))
+    heap = list[tuple[float, str, EventJobs]]()
+    for event in _read_lazily(services, sorted(since, key=since.__getitem__, reverse=True), expect):
+        heapq.heappush(heap, (-event.record.received_at, event.record.pk, event))
+        while heap and -heap[0][0] >= since[event.record.pk]:
+            yield heapq.heappop(heap)[2]
+    yield from (event for *_, event in sorted(heap))
 
 
 def _sources(services: Services, state: WatchdogState, only: str | None) -> list[str]:
@@ -240,17 +211,16 @@ def leading_job(event: EventJobs) -> Job:
     return max((job for job in event.jobs.values() if job.status == event.status), key=lambda job: job.attempts)
 
 
-def step_results(event: EventJobs) -> dict[str, str]:
+def step_results(event: EventJobs) -> dict[str, str | None]:
     """As JSON, by the step's name. Where there are named handlers, that is HANDLER/STEP."""
     return {
-        f"{handler}/{name}" if event.items else name: step.result
+        name if event.is_folded else f"{handler}/{name}": step.result
         for handler, job in event.jobs.items()
         for name, step in job.steps.items()
     }
 
 
-def summary(stored: EventJobs | EventRecord) -> dict[str, Any]:
-    event = stored if isinstance(stored, EventJobs) else EventJobs(stored)
+def summary(event: EventJobs) -> dict[str, Any]:
     record = event.record
     return {
         "source": record.source,
@@ -288,8 +258,8 @@ def details(event: EventJobs, now: float) -> dict[str, Any]:
             msgspec.structs.asdict(each) | {"started_at": iso(each.started_at), "handler": handler}
             for handler, each in history(event)
         ],
-        "steps": {name: msgspec.json.decode(result) for name, result in results.items()},
-        "results_not_kept": [name for name, result in results.items() if result == NOT_KEPT],
+        "steps": {name: msgspec.json.decode(result or "null") for name, result in results.items()},
+        "results_not_kept": [name for name, result in results.items() if result is None],
         "jobs": {job.handler: _job_details(job) for job in jobs},
     }
 

@@ -11,11 +11,11 @@ from webhook_inbox.aws.clients import error_code
 from webhook_inbox.chunks import chunks
 from webhook_inbox.config import Source
 from webhook_inbox.errors import ConfigError
-from webhook_inbox.model import lifecycle, retention
-from webhook_inbox.model.event import EventRecord, event_key
-from webhook_inbox.model.event_jobs import EventJobs
+from webhook_inbox.model import event_jobs, lifecycle
+from webhook_inbox.model.event import event_key
+from webhook_inbox.model.event_jobs import IMPORTED
+from webhook_inbox.model.item import Item
 from webhook_inbox.model.job import Job
-from webhook_inbox.model.retention import IMPORTED
 from webhook_inbox.runtime.parallel import in_threads
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders.declare.templates import Field, each, parse_templates
@@ -100,14 +100,14 @@ def _record_batch(services: Services, source: str, ids: Sequence[str]) -> dict[s
     Each write requires that its id is new, so an event that arrives meanwhile cancels the whole transaction.
     """
     keys = {event_key(source, event_id): event_id for event_id in ids}
-    stored = {keys[record.pk]: record for record in services.table.records(list(keys))}
+    stored = {keys[event.record.pk]: event for event in services.table.events(keys)}
     settled: dict[str, ImportResult] = {
-        event_id: "ran" if record.attempts else "known"
-        for event_id, record in stored.items()
-        if not (record.jobs or _if_unfinished_here(record))
+        event_id: "ran" if attempts(event) else "known"
+        for event_id, event in stored.items()
+        if not any(map(_if_unfinished_here, event.jobs.values()))
     }
     new = [event_id for event_id in ids if event_id not in stored]
-    tombstones = [retention.imported(source, event_id, services.clock(), services.config.shards) for event_id in new]
+    tombstones = [_tombstone(services, source, event_id) for event_id in new]
     try:
         if tombstones and services.table.put_together(tombstones):
             settled |= dict.fromkeys(new, "recorded")
@@ -116,6 +116,11 @@ def _record_batch(services: Services, source: str, ids: Sequence[str]) -> dict[s
         if error_code(error) != "TransactionCanceledException":
             raise
     return settled
+
+
+def _tombstone(services: Services, source: str, event_id: str) -> Item:
+    [item] = event_jobs.imported(source, event_id, services.clock(), services.config.shards).to_items()
+    return item
 
 
 def _if_unfinished_here(job: Job) -> Job | None:
@@ -128,11 +133,11 @@ def _record(services: Services, source: str, event_id: str) -> ImportResult:
     table, config = services.table, services.config
     stored = None
     while stored is None:  # The event's item may expire between the two calls.
-        if table.put(retention.imported(source, event_id, services.clock(), config.shards)):
+        if table.put(_tombstone(services, source, event_id)):
             return "recorded"
-        stored = table.get(EventRecord, event_key(source, event_id))
+        stored = table.event(event_key(source, event_id))
     closed = services.store.close(stored, "done", config, _if_unfinished_here, IMPORTED)
-    current = closed or table.event(stored.pk) or EventJobs(stored)
+    current = closed or table.event(stored.record.pk) or stored
     if attempts(current):
         return "ran"
     return "closed" if closed else "known"

@@ -9,7 +9,6 @@ from webhook_inbox.api.listed import Listed
 from webhook_inbox.catch_up import listed_events, period
 from webhook_inbox.config import Source
 from webhook_inbox.errors import ConfigError, suggest
-from webhook_inbox.model.origin import INGEST
 from webhook_inbox.model.retention import REMEMBERED_FOR
 from webhook_inbox.payload import TooLarge
 from webhook_inbox.payload.json_text import children, load_json
@@ -64,7 +63,7 @@ def read(services: Services, source: Source, data: bytes, *, envelope: bool) -> 
             found = _events_of(item.text, source, envelope)
             if source.keep:  # `keep` refuses an event of which it would leave nothing, so try that now.
                 for event in found:
-                    listed_events.prepare(services, source, event, INGEST)
+                    listed_events.prepare(services, source, event, "ingest")
         except (listed_events.Unusable, TooLarge) as error:
             problem = f"{str(error).removesuffix('.')}."
             if isinstance(error, listed_events.Unidentified):
@@ -221,7 +220,7 @@ def store(services: Services, source: Source, events: Sequence[ExtractedEvent], 
     """Store the events one at a time, to keep their order, and return how many were new. It is safe to repeat."""
     new = 0
     for event in events:
-        if ingestion.admit(services, listed_events.prepare(services, source, event, INGEST)):
+        if ingestion.admit(services, listed_events.prepare(services, source, event, "ingest")):
             new += 1
         progress()
     return new

@@ -12,7 +12,6 @@ from webhook_inbox.config import Source
 from webhook_inbox.errors import ConfigError, InboxError, suggest
 from webhook_inbox.model.control import WatchdogState
 from webhook_inbox.model.item import random_id
-from webhook_inbox.model.origin import verifying_key
 from webhook_inbox.runtime import keyring
 from webhook_inbox.runtime.keyring import HandlerSecrets, Keyring
 from webhook_inbox.runtime.services import Services
@@ -104,8 +103,8 @@ def last_uses(services: Services, source: str, keys: list[Key]) -> dict[str, flo
     wanted = {key.id for key in keys}
     found: dict[str, float] = {}
     for entry in islice(indexes.timeline([source]), SEARCHED_EVENTS):
-        if (key_id := verifying_key(entry.key_id)) in wanted:
-            found.setdefault(key_id, entry.received_at)
+        if entry.key_id in wanted:
+            found.setdefault(entry.key_id, entry.received_at)
         if all(key.id in found or key.added_at > entry.received_at for key in keys):
             break
     return found

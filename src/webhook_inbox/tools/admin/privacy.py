@@ -6,18 +6,17 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from webhook_inbox import payload
-from webhook_inbox.aws.dynamodb.table import Marker, marker_key
+from webhook_inbox.aws.dynamodb.table import Marker
 from webhook_inbox.aws.s3 import new_key
 from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.model import erasures, event_jobs, lifecycle, retention
 from webhook_inbox.model.debounce import Window
-from webhook_inbox.model.event import EventRecord, IncomingEvent, event_key
-from webhook_inbox.model.event_jobs import EventJobs
-from webhook_inbox.model.job import Job, JobRecord
-from webhook_inbox.model.locks import Lock
+from webhook_inbox.model.event import EventRecord, event_key
+from webhook_inbox.model.event_jobs import EventJobs, IncomingEvent
+from webhook_inbox.model.job import Job
+from webhook_inbox.model.leases import StepMark
 from webhook_inbox.model.versions import UPGRADE, LaterVersion
-from webhook_inbox.payload.search import Match, matches, matches_in
-from webhook_inbox.payload.tokens import may_hold
+from webhook_inbox.payload.search import Match, matches, matches_in, may_hold
 from webhook_inbox.quarantine import traces
 from webhook_inbox.quarantine.store import claimed_events
 from webhook_inbox.runtime import ingestion
@@ -50,12 +49,12 @@ class SearchResult:
     overtaken: bool = False
     """One of them left quarantine between the search and the erasure, and may now be an event."""
     markers: list[Marker] = field(default_factory=list)
-    results: list[Lock] = field(default_factory=list)
-    """The locks whose kept results are the person's."""
+    results: list[StepMark] = field(default_factory=list)
+    """The marks whose kept results are the person's."""
     windows: list[Window] = field(default_factory=list)
     """Every debounce that is under way."""
     matched: dict[str, list[str]] = field(default_factory=dict)
-    """The fields that matched, by the key of the event or the lock."""
+    """The fields that matched, by the key of the event or the mark."""
     left_out: dict[Match, EventRecord | None] = field(default_factory=dict)
     """Where the text may be someone else's, each with one event that has it there. None for a kept result."""
     with_documents: list[EventRecord] = field(default_factory=list)
@@ -63,11 +62,14 @@ class SearchResult:
     unsearched: int = 0
     """Items and spool objects that a newer release stored."""
 
-    def consider(self, record: EventRecord, packed_body: bytes | None) -> bool:
+    def consider(self, record: EventRecord, packed_body: bytes | None, folded: Job | None = None) -> bool:
         """Whether the event is the person's. It notes the fields that say so, or that leave it in doubt."""
         body = _unpacked(packed_body)
         found = matches(body, record.content_type, self.text)
-        is_theirs = self.note(record.pk, found + _matches_beside_the_body(record, self.text), record)
+        found += _matches_beside_the_body(record, self.text)
+        if folded:
+            found += _matches_in_job(folded, self.text)
+        is_theirs = self.note(record.pk, found, record)
         if not is_theirs and any(mark in body for mark in _DOCUMENT_MARKS):
             self.with_documents.append(record)
         return is_theirs
@@ -143,16 +145,22 @@ def _search_store(store: Store, found: SearchResult, progress: Progress) -> None
     for key in store.bucket.keys("bodies"):
         unread.add(key)
         progress()
-    markers, results, in_jobs = list[Marker](), list[Lock](), dict[str, list[Match]]()
-    for item in store.table.scan(EventRecord, JobRecord, Lock, Window):
+    markers, results, in_jobs = list[Marker](), list[StepMark](), dict[str, list[Match]]()
+
+    def consider(record: EventRecord, folded: Job | None = None) -> None:
+        unread.discard(record.s3_key or "")
+        if found.consider(record, store.bucket.get(record.s3_key) if record.s3_key else record.body, folded):
+            found.events.append(record)
+
+    for item in store.table.scan(EventRecord, StepMark, Window):
         match item:
             case EventRecord():
-                unread.discard(item.s3_key or "")
-                if found.consider(item, store.bucket.get(item.s3_key) if item.s3_key else item.body):
-                    found.events.append(item)
-            case JobRecord() if in_job := _matches_in_job(item, found.text):
+                consider(item)
+            case Job(folded_into=EventRecord() as record):
+                consider(record, item)
+            case Job() if in_job := _matches_in_job(item, found.text):
                 in_jobs.setdefault(item.pk, []).extend(in_job)
-            case Lock() if item.result is not None:
+            case StepMark() if item.kept:
                 results.append(item)
             case Window() if item.members:
                 found.windows.append(item)
@@ -163,7 +171,7 @@ def _search_store(store: Store, found: SearchResult, progress: Progress) -> None
         progress()
     _add_events_of_jobs(store, found, in_jobs)
     found.objects.update(record.s3_key for record in found.events if record.s3_key)
-    found.results = [lock for lock in results if _is_theirs(lock, found)]
+    found.results = [mark for mark in results if _is_theirs(mark, found)]
     owners = {record.idempotency_key for record in found.records}
     for key in unread:
         is_copy = key.rpartition(".")[2] in owners
@@ -185,13 +193,13 @@ def _add_events_of_jobs(store: Store, found: SearchResult, in_jobs: dict[str, li
             found.events.append(record)
 
 
-def _is_theirs(lock: Lock, found: SearchResult) -> bool:
+def _is_theirs(mark: StepMark, found: SearchResult) -> bool:
     """A kept result is the person's if its event is, if it mentions them, or if they are its key."""
-    if lock.done_by in found.matched:
-        found.matched[lock.pk] = ["(event)"]
-    by_key = [Match(_STEPS, "whole")] if kept_results.has_key(lock, found.text) else []
-    found.note(lock.pk, by_key + matches_in([(_STEPS, lock.step), (_STEPS, lock.result or "")], found.text))
-    return lock.pk in found.matched
+    if mark.done_by in found.matched:
+        found.matched[mark.pk] = ["(event)"]
+    by_key = [Match(_STEPS, "whole")] if kept_results.has_key(mark, found.text) else []
+    found.note(mark.pk, by_key + matches_in([(_STEPS, mark.step), (_STEPS, mark.result_text)], found.text))
+    return mark.pk in found.matched
 
 
 def _unpacked(packed: bytes | None) -> bytes:
@@ -200,12 +208,12 @@ def _unpacked(packed: bytes | None) -> bytes:
 
 def _matches_beside_the_body(record: EventRecord, text: str) -> list[Match]:
     headers = ((f"(headers).{name}", value) for name, value in record.headers.items())
-    return matches_in([("(id)", record.id), ("(type)", record.type), *headers], text) + _matches_in_job(record, text)
+    return matches_in([("(id)", record.id), ("(type)", record.type), *headers], text)
 
 
 def _matches_in_job(job: Job, text: str) -> list[Match]:
     texts = [("(errors)", attempt.error) for attempt in job.history]
-    texts += [(_STEPS, each) for name, step in job.steps.items() for each in (name, step.result)]
+    texts += [(_STEPS, each) for name, step in job.steps.items() for each in (name, step.result or "")]
     return matches_in([*texts, *[(_STEPS, text)] * kept_results.used_key(job, text)], text)
 
 
@@ -241,14 +249,14 @@ def erase(services: Services, found: SearchResult, progress: Progress = lambda: 
         _leave_traces(services, found)
         found.overtaken = not keys <= set(quarantine.stored(services))
         quarantine.remove(services, keys)
-    for lock in found.results:  # Before their events, since a tombstone would not lead a second search to them.
-        kept_results.erase(store.table, lock)
+    for mark in found.results:  # Before their events, since a tombstone would not lead a second search to them.
+        kept_results.erase(store.table, mark)
     for record in records.values():
         last = _erase_event(store, record, erased)
         if last and any(map(lifecycle.if_open, last.jobs.values())):
             unfinished.append(last)
         progress()
-    scheduled.give_back_slots(services, [job for event in unfinished for job in event.items])
+    scheduled.give_back_slots(services, [job for event in unfinished for job in event.jobs.values()])
     for marker in markers:
         store.anonymise(marker, services.config.shards)
     for key in found.spooled:
@@ -265,9 +273,9 @@ def erase(services: Services, found: SearchResult, progress: Progress = lambda: 
     return [replace(event.record, status=event.status) for event in unfinished]
 
 
-def _remember(services: Services, events: list[str], results: list[Lock], markers: set[Marker]) -> None:
+def _remember(services: Services, events: list[str], results: list[StepMark], markers: set[Marker]) -> None:
     """Before anything is erased, since a second search would not find it. The watchdog reads this after a restore."""
-    keys = [*events, *(lock.pk for lock in results), *(marker_key(m.source, m.fingerprint) for m in markers)]
+    keys = [*events, *(mark.pk for mark in results), *(marker.pk for marker in markers)]
     for record in erasures.records(keys):
         services.store.bucket.put(new_key(erasures.FOLDER, services.clock()), record)
 
@@ -292,11 +300,11 @@ def _erase_event(store: Store, record: EventRecord, erased: Callable[[EventRecor
         seen.append(event)
         return event_jobs.with_record(event, erased(event.record))
 
-    tombstone = store.table.change_event(store.table.with_jobs(record), rule)
+    tombstone = store.table.change_event(store.table.event(record.pk) or EventJobs.new(record), rule)
     if tombstone is None:
         return None
     kept_results.erase_made_by(store.table, seen[-1])  # It may have run a step since the search.
-    store.clean(tombstone.record)
+    store.clean(tombstone)
     return seen[-1]
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from webhook_inbox.errors import InboxError, suggest
-from webhook_inbox.model import locks
+from webhook_inbox.model import leases
 from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.model.job import Job
-from webhook_inbox.model.locks import Lock
+from webhook_inbox.model.leases import StepMark
 from webhook_inbox.model.replay import why_not_replay
 from webhook_inbox.runtime.services import Services
 
@@ -18,15 +18,15 @@ def keyed_names(jobs: Iterable[Job]) -> list[str]:
 
 def find(
     services: Services, event: EventJobs, handler: str | None, step: str, key: str | None
-) -> tuple[list[str], Lock | None]:
+) -> tuple[list[str], StepMark | None]:
     """The handlers whose jobs have the step, and its mark if it has a key. Raises InboxError if it cannot run again."""
     jobs = [job for name, job in event.jobs.items() if handler in (None, name)]
     handlers, mark = [job.handler for job in jobs if key is None and step in job.steps], None
     if not handlers:
-        slot = _only_slot(jobs, step) if key is None else f"{step}#{locks.step_hash(step, key)}"
-        first, own = map(services.table.load, locks.for_step(slot.rpartition("#")[2], event.record.source))
+        slot = _only_slot(jobs, step) if key is None else f"{step}#{leases.step_hash(step, key)}"
+        first, own = map(services.table.load, leases.for_step(slot.rpartition("#")[2], event.record.source))
         handlers, mark = [job.handler for job in jobs if slot in job.keyed_steps], own if own.done_by else first
-        if not handlers and locks.source_of(mark) == event.record.source:  # The jobs have no record of skipping it.
+        if not handlers and mark.source == event.record.source:  # The jobs have no record of skipping it.
             handlers = [job.handler for job in jobs if job.attempts and mark.handler in ("", job.handler)]
     if not handlers:
         raise InboxError(f'The event\'s handlers have not run step "{step}" for that key.')

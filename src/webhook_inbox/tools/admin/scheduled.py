@@ -6,11 +6,11 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from webhook_inbox.aws.dynamodb.attributes import DueQueue
 from webhook_inbox.chunks import chunks
 from webhook_inbox.model import lifecycle, rates
+from webhook_inbox.model.codec import DueQueue
 from webhook_inbox.model.control import WatchdogState
-from webhook_inbox.model.job import JobRecord
+from webhook_inbox.model.job import Job
 from webhook_inbox.runtime.indexes import Indexes
 from webhook_inbox.runtime.parallel import fan_out
 from webhook_inbox.runtime.services import Services
@@ -23,7 +23,7 @@ _SAMPLE = 100
 _SLACK = 1.5
 
 
-def give_back_slots(services: Services, jobs: Iterable[JobRecord]) -> None:
+def give_back_slots(services: Services, jobs: Iterable[Job]) -> None:
     """Pass jobs as they stood before an operator ended or replayed them."""
     table = services.table
     for job in jobs:
@@ -32,7 +32,7 @@ def give_back_slots(services: Services, jobs: Iterable[JobRecord]) -> None:
             table.change(table.load(rates.for_handler(job.limits_name)), rule)
 
 
-def find(services: Services, handler: str | None = None) -> list[JobRecord]:
+def find(services: Services, handler: str | None = None) -> list[Job]:
     """Every scheduled job, or one handler's, earliest first."""
     indexes = services.indexes(services.table.load(WatchdogState()))
     queues = [queue for queue in _queues(indexes) if handler in (None, queue.handler)]
@@ -40,13 +40,13 @@ def find(services: Services, handler: str | None = None) -> list[JobRecord]:
     return _scheduled(services, [entry.key for entry in entries])
 
 
-def retime(services: Services, jobs: Sequence[JobRecord]) -> Iterator[int]:
+def retime(services: Services, jobs: Sequence[Job]) -> Iterator[int]:
     """Hand the jobs back to the processor, which times them again. Yields how many it has, a chunk at a time."""
     table = services.table
     for name in {job.limits_name for job in jobs}:
         table.change(table.load(rates.for_handler(name)), rates.end_line)
 
-    def change(job: JobRecord) -> bool:
+    def change(job: Job) -> bool:
         return table.change(job, lambda job: lifecycle.retime(job, services.clock())) is not None
 
     for chunk in chunks(jobs, _SAMPLE):
@@ -71,7 +71,7 @@ def outdated(services: Services, routes: list[dict[str, Any]]) -> list[str]:
     return sorted(late)
 
 
-def _latest_start(job: JobRecord, route: dict[str, Any]) -> float:
+def _latest_start(job: Job, route: dict[str, Any]) -> float:
     after_delay: float = job.received_at + (route["delay"] or 0)
     after_debounce: float = (job.woken_at or 0) + (route["debounce"] or 0)
     return max(after_delay, after_debounce)
@@ -89,5 +89,5 @@ def _queues(indexes: Indexes) -> list[DueQueue]:
     return [queue for queue in indexes.queues() if queue.lane in ("scheduled", "retry") and queue.handler]
 
 
-def _scheduled(services: Services, keys: Sequence[str]) -> list[JobRecord]:
-    return [job for job in services.table.jobs(keys) if isinstance(job, JobRecord) and job.status == "scheduled"]
+def _scheduled(services: Services, keys: Sequence[str]) -> list[Job]:
+    return [job for job in services.table.jobs(keys) if job.status == "scheduled"]

@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from webhook_inbox.model.event_jobs import EventJobs
-from webhook_inbox.model.job import UNFINISHED
+from webhook_inbox.model.statuses import UNFINISHED
 from webhook_inbox.runtime.services import Services
-from webhook_inbox.tools.admin.events import Selection, each_with_jobs, matches, timeline
+from webhook_inbox.tools.admin.events import Selection, matches, read, timeline
 
 # An event is dated by its arrival, and one that was spooled reaches the table at the watchdog's next run.
 _LATE_BY = 90
@@ -32,7 +32,7 @@ class Tail:
         self._looked_at = services.clock()
         recent = [entry.pk for entry in timeline(services, replace(self._selection, since=since))][::-1]
         before = self._unfinished | {pk: None for pk in recent if pk not in self._met}
-        events = each_with_jobs(services, list(services.table.records(list(before))))
+        events = read(services, before)
         self._met = set(recent)
         self._unfinished = {event.record.pk: event for event in list(filter(_is_unfinished, events))[-_MOST_FOLLOWED:]}
         changed = (event for event in events if _state(event) != _state(before[event.record.pk]))

@@ -60,7 +60,7 @@ class _Change:
         options.begin_change(target)
 
     def named(self) -> EventJobs:
-        return events.find_with_jobs(self._target.services, *self._event)
+        return events.find(self._target.services, *self._event)
 
     def one(self, event: EventJobs, refusal: str | None, touched: list[str], apply: Apply) -> None:
         record = event.record
@@ -70,7 +70,7 @@ class _Change:
         elif refusal:
             raise InboxError(f'"{record.id}" would not be {self._verb}ed: {refusal}.')
         done = f"Would {self._verb}" if self._dry_run else f"{self._verb.title()}ed"
-        jobs = f" for {', '.join(touched)}" if event.items or self.selection.handler else ""
+        jobs = f" for {', '.join(touched)}" if not event.is_folded or self.selection.handler else ""
         output.result(self._as_json, events.summary(event), f"{done} {record.source} {record.id}{jobs}.")
 
     def agreed(self, found: list[EventJobs], left_out: list[tuple[EventJobs, str]]) -> bool:
@@ -296,8 +296,12 @@ def pull(target: Target, as_json: bool, source: str, event_id: str) -> None:
         raise click.UsageError("pull copies from a deployed stack, so it cannot be used with --local.")
     local = discovery.target(target.project)
     options.begin_change(local)
-    record = events.find(target.services, source, event_id)
+    record = events.find(target.services, source, event_id).record
     copied = copy(record, events.payload_of(target.services, record), local.services)
     if record.loss:
         output.note(f"Its payload is {record.loss}, so the copy is too.", "yellow")
-    output.result(as_json, events.summary(copied), f"Copied {source} {event_id} into `inbox dev`, which runs it now.")
+    output.result(
+        as_json,
+        events.summary(EventJobs.new(copied)),
+        f"Copied {source} {event_id} into `inbox dev`, which runs it now.",
+    )

@@ -21,7 +21,7 @@ def check(environment: str, as_json: bool) -> None:
 
     With --json, a rate is in starts a second, and times are in seconds.
     """
-    from webhook_inbox.tools.local.offline_variables import offline_variables  # This loads botocore, which is slow.
+    from webhook_inbox.tools.local.resources import offline_variables
 
     project = Project.find()
     config = options.offline_config(project, environment)

@@ -9,23 +9,22 @@ from webhook_inbox import units
 from webhook_inbox.config import Source
 from webhook_inbox.errors import InboxError
 from webhook_inbox.model.control import WatchdogState
-from webhook_inbox.model.event import EventRecord
-from webhook_inbox.model.origin import CATCH_UP, INGEST
+from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.quarantine import counters
-from webhook_inbox.quarantine.items import Counted
-from webhook_inbox.quarantine.reasons import REFUSAL_REASONS, refusal_advice
+from webhook_inbox.quarantine.counters import Counted
+from webhook_inbox.quarantine.reasons import reason_named, refusal_advice
 from webhook_inbox.senders import Key
 from webhook_inbox.senders.declare import catalogue
 from webhook_inbox.tools.admin import events
 from webhook_inbox.tools.admin.target import Target
-from webhook_inbox.tools.cli import catch_up, offered_keys, options, output, prompts
-from webhook_inbox.tools.cli.keys import count_waiting, in_quarantine, store
+from webhook_inbox.tools.cli import catch_up, offered_keys, options, output
+from webhook_inbox.tools.cli.keys import ask_for_key, count_waiting, in_quarantine, store
 from webhook_inbox.tools.local import discovery
 
 
 @click.command()
 @click.argument("source")
-@prompts.no_secret_argument
+@options.no_secret_argument
 @click.option(
     "--timeout",
     type=units.seconds,
@@ -45,14 +44,14 @@ def connect(target: Target, as_json: bool, source: str, timeout: float) -> None:
     _instruct(target, configured, as_json)
     _take_key(target, configured, timeout)
     output.note("Waiting for a delivery. Send a test event from the sender. Ctrl-C stops waiting, and keeps the key.")
-    record = _first_event(target, configured, started_at, clock() + timeout)
-    if record is None:
+    event = _first_event(target, configured, started_at, clock() + timeout)
+    if event is None:
         raise InboxError(
             f"No event came in {units.span(timeout)}. Check the URL at the sender, and its log of deliveries; "
             f"then run {target.command(f'connect {source}')} again."
         )
-    text = f"Connected: {source} received {record.type or 'an event'} {record.id}."
-    output.result(as_json, events.summary(events.with_jobs(target.services, record)), text)
+    text = f"Connected: {source} received {event.record.type or 'an event'} {event.record.id}."
+    output.result(as_json, events.summary(event), text)
     catch_up.offer(target, configured)
 
 
@@ -89,7 +88,7 @@ def _take_key(target: Target, source: Source, timeout: float) -> None:
         key, added = store(target, source, offered_keys.learn(target.services, source, timeout), {}, learned=True)
         output.note(_stored(key, added=added))
         return
-    text, parts = prompts.key(source.sender, "Key (or press Enter to keep the current one)" if has_key else "Key")
+    text, parts = ask_for_key(source.sender, "Key (or press Enter to keep the current one)" if has_key else "Key")
     if text or not has_key:
         waiting = count_waiting(target, source.name)
         key, added = store(target, source, text, parts)
@@ -102,13 +101,15 @@ def _stored(key: Key, *, added: bool) -> str:
     return f"Added key {key.id}." if added else f"It has that key already: {key.id}."
 
 
-def _first_event(target: Target, source: Source, since: float, until: float) -> EventRecord | None:
+def _first_event(target: Target, source: Source, since: float, until: float) -> EventJobs | None:
     """Meanwhile it explains each reason for a refusal, once."""
     services, explained = target.services, set[str]()
     selection, keyed_at = events.Selection(source=source.name, since=since), services.clock()
     earlier = counters.read(services.table, {source.name: keyed_at}, keyed_at)[source.name]
     while True:
-        delivered = (each for each in events.select(services, selection, 1) if each.origin not in (CATCH_UP, INGEST))
+        delivered = (
+            each for each in events.select(services, selection, 1) if each.record.origin in ("delivery", "quarantine")
+        )
         if record := next(delivered, None):
             return record
         now = services.clock()
@@ -128,4 +129,4 @@ def _reasons(counts: Counter[Counted]) -> list[str]:
 def _explain(target: Target, source: Source, reason: str) -> None:
     advice = refusal_advice(source, reason, target.services.stack.option)
     advice = "A browser or a scanner does that." if reason == "method" else advice
-    output.note(f"A request was refused: {REFUSAL_REASONS.get(reason, reason)}. {advice}", "yellow")
+    output.note(f"A request was refused: {reason_named(reason).explanation}. {advice}", "yellow")

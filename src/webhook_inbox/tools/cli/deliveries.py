@@ -22,8 +22,8 @@ from webhook_inbox.senders.verify.diagnosis import explain
 from webhook_inbox.senders.verify.keys import local_certificates
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
-from webhook_inbox.tools.local.env_keys import key_from_environment
-from webhook_inbox.tools.local.gateway_events import event_for
+from webhook_inbox.tools.local.environment import key_from_environment
+from webhook_inbox.tools.local.invocation import event_for
 from webhook_inbox.tools.project import Project
 
 _REFUSALS = {

@@ -42,11 +42,13 @@ def row(event: EventJobs) -> list[Cell]:
 
 def _jobs(event: EventJobs) -> str:
     """Empty for an ordinary event."""
-    return " ".join(f"{job.name}:{job.status}" for job in event.items)
+    if event.is_folded:
+        return ""
+    return " ".join(f"{job.handler}:{job.status}" for job in event.jobs.values())
 
 
 def tabulate(found: Sequence[EventJobs], *, err: bool = False) -> None:
-    if any(event.items for event in found):
+    if not all(event.is_folded for event in found):
         output.table((*_HEADINGS, "Jobs"), [[*row(event), _jobs(event) or "-"] for event in found], err=err)
     else:
         output.table(_HEADINGS, list(map(row, found)), err=err)
@@ -66,7 +68,7 @@ def tabulate(found: Sequence[EventJobs], *, err: bool = False) -> None:
 @options.on_stack
 def list_events(target: Target, as_json: bool, limit: int, **filters: Any) -> None:
     selection = options.selection_of(target, filters)
-    found = list(islice(events.select_with_jobs(target.services, selection, limit), limit))
+    found = list(islice(events.select(target.services, selection, limit), limit))
     if as_json:
         for event in found:
             output.emit(events.summary(event))
@@ -89,7 +91,7 @@ def tail(target: Target, as_json: bool, **filters: Any) -> None:
     """
     selection = options.selection_of(target, filters)
     following = Tail(target.services, selection)
-    latest = events.select_with_jobs(target.services, selection, _TAIL_STARTS_WITH)
+    latest = events.select(target.services, selection, _TAIL_STARTS_WITH)
     changed = list(islice(latest, _TAIL_STARTS_WITH))[::-1]
     for event in changed:
         following.follow(event)
@@ -112,14 +114,14 @@ def tail(target: Target, as_json: bool, **filters: Any) -> None:
 def show(target: Target, as_json: bool, source: str, event_id: str, body: bool) -> None:
     if body and as_json:
         raise click.UsageError("--body writes the payload as it is stored, so it cannot be used with --json.")
-    event = events.find_with_jobs(target.services, source, event_id)
+    event = events.find(target.services, source, event_id)
     details = events.details(event, target.services.clock())
     if body:
         _write_body(events.payload_of(target.services, event.record))
     elif as_json:
         output.emit(details)
     else:
-        _describe(details, by_handler=bool(event.items))
+        _describe(details, by_handler=not event.is_folded)
 
 
 def _write_body(body: bytes) -> None:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from webhook_inbox import units
 from webhook_inbox.config import Source
 from webhook_inbox.errors import InboxError
-from webhook_inbox.model.candidates import Candidates, candidates_key
+from webhook_inbox.receiver.candidates import Candidates, candidates_key
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.tools.cli import output
 

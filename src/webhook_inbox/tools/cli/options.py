@@ -11,7 +11,7 @@ import click
 from webhook_inbox import units
 from webhook_inbox.config import DEFAULT_ENVIRONMENT, Config
 from webhook_inbox.errors import ConfigError, InboxError
-from webhook_inbox.model.job import Status
+from webhook_inbox.model.statuses import Status
 from webhook_inbox.tools.cli import output
 from webhook_inbox.tools.project import Project
 
@@ -187,7 +187,7 @@ def offline_config(project: Project, environment: str) -> Config:
 
 def handler_variables(target: "Target") -> "Variables":
     """Return the environment variables with which the handlers are loaded on this machine."""
-    from webhook_inbox.tools.local.offline_variables import offline_variables
+    from webhook_inbox.tools.local.resources import offline_variables
 
     environment = target.services.stack.environment
     if environment not in target.project.stack_names():  # --stack can name a stack that samconfig.toml does not list.

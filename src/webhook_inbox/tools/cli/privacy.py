@@ -10,8 +10,7 @@ from typing import Any
 import click
 
 from webhook_inbox import payload
-from webhook_inbox.model.locks import source_of
-from webhook_inbox.payload.file import as_json_value
+from webhook_inbox.payload.forms import as_json_value
 from webhook_inbox.tools.admin import audit, events, privacy, quarantine
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
@@ -70,7 +69,7 @@ def _preview(target: Target, found: privacy.SearchResult) -> None:
         for record in found.records[:_PREVIEWED]
     ]
     output.table(("Received (UTC)", "Source", "Id", "Type", "Status", "Attempts", "Matched"), rows, err=True)
-    for step, count in Counter(lock.step for lock in found.results).most_common(_PREVIEWED):
+    for step, count in Counter(mark.step for mark in found.results).most_common(_PREVIEWED):
         output.note(f'Step "{step}" has {plural(count, "kept result")} of theirs.', "")
     for each in found.requests[:_PREVIEWED]:
         arrival, fields = when(iso(each.request.received_at)), ", ".join(each.fields[:_FIELDS_SHOWN])
@@ -93,9 +92,9 @@ def export(target: Target, as_json: bool, text: str, fields: tuple[str, ...]) ->
         about["matched"] = found.matched[record.pk]
         output.emit(about | _body_field(body) | _contents(record.content_type, body or b""))
         exported += 1
-    for lock in found.results:
-        kept = {"source": source_of(lock), "step": lock.step, "result": json.loads(lock.result or "null")}
-        output.emit(kept | {"matched": found.matched[lock.pk]})
+    for mark in found.results:
+        kept = {"source": mark.source, "step": mark.step, "result": json.loads(mark.result_text or "null")}
+        output.emit(kept | {"matched": found.matched[mark.pk]})
     for each in found.requests:
         output.emit(_refused_request(target, each))
     output.note(f"Exported {plural(exported)}{_and_others(len(found.results), len(found.requests))}.")

@@ -17,8 +17,8 @@ from webhook_inbox.tools.admin import audit, bulk, changes
 from webhook_inbox.tools.admin.events import Selection
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.console.background import Report, noting_errors
+from webhook_inbox.tools.console.connection import Routes
 from webhook_inbox.tools.console.queries import Filters, Query, read
-from webhook_inbox.tools.console.routes import Routes
 
 Action = Literal["replay", "discard"]
 

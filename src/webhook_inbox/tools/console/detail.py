@@ -8,14 +8,13 @@ from webhook_inbox import payload
 from webhook_inbox.errors import InboxError
 from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.model.item import digest
-from webhook_inbox.model.job import NOT_KEPT
 from webhook_inbox.model.replay import replayable, why_not_replay
 from webhook_inbox.runtime.scheduler import is_paused
 from webhook_inbox.tools.admin import audit, changes, events
 from webhook_inbox.tools.admin.target import Target
+from webhook_inbox.tools.console.connection import Routes
 from webhook_inbox.tools.console.preview import preview
 from webhook_inbox.tools.console.queries import Named, Query, read
-from webhook_inbox.tools.console.routes import Routes
 
 
 class FileOf(Named):
@@ -41,7 +40,7 @@ def event(routes: Routes, target: Target, query: Query) -> dict[str, Any]:
         "key": found.record.pk,
         "handlers_load": routes.problem(target) is None,
         # JSON goes to the page as text, since JavaScript would round its numbers.
-        "steps": {name: None if result == NOT_KEPT else result for name, result in results.items()},
+        "steps": results,
         "preview": None if body is None else preview(body, found.record.content_type),
     }
 
@@ -89,7 +88,7 @@ def discard(target: Target, query: Query) -> None:
 
 
 def _find(target: Target, named: Named) -> EventJobs:
-    return events.find_with_jobs(target.services, named.source, named.id)
+    return events.find(target.services, named.source, named.id)
 
 
 def _as_seen(target: Target, decision: Decision) -> EventJobs:

@@ -22,7 +22,7 @@ class Shown(Struct):
 def selected(target: Target, query: Query) -> dict[str, Any]:
     services, limit = target.services, read(query, Page).limit
     selection = read(query, Filters).selection(services.clock())
-    found = list(islice(events.select_with_jobs(services, selection, limit + 1), limit + 1))
+    found = list(islice(events.select(services, selection, limit + 1), limit + 1))
     return {"events": list(map(row, found[:limit])), "more": len(found) > limit, "longest": LONGEST_LIST}
 
 
@@ -35,7 +35,7 @@ def count(target: Target, query: Query) -> dict[str, Any]:
 def rows(target: Target, query: Query) -> list[dict[str, Any]]:
     """A search's results as they are now, which costs far less than searching again."""
     keys = [event_key(each.source, each.id) for each in read(query, Shown).events]
-    return list(map(row, events.each_with_jobs(target.services, list(target.services.table.records(keys)))))
+    return list(map(row, events.read(target.services, keys)))
 
 
 def row(event: EventJobs) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from webhook_inbox.errors import ConfigError
-from webhook_inbox.model.job import Status
+from webhook_inbox.model.statuses import Status
 from webhook_inbox.tools.admin.events import Selection
 from webhook_inbox.units import seconds
 

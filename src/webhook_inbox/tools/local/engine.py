@@ -13,6 +13,7 @@ from webhook_inbox.aws import clients, sqs
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.aws.dynamodb.attributes import Attributes
 from webhook_inbox.config import DEFAULT_ENVIRONMENT, Config
+from webhook_inbox.model.job import Job
 from webhook_inbox.receiver.handler import Receiver
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.runtime.telemetry import Line
@@ -127,7 +128,9 @@ class Engine:
 
     def _starts_at(self, job_key: str) -> float:
         item = self.table.items.get(key_of(attributes.key_of_job(job_key)))
-        return attributes.decode_job(item).starts_at if item and attributes.is_readable(item) else 0
+        if item and attributes.is_readable(item) and attributes.holds_a_job(item):
+            return attributes.decode(Job, item).starts_at
+        return 0
 
     def _certificate(self, url: str) -> bytes:
         """Return a stand-in for a sender's certificate, made from a generated key. Local mode fetches nothing."""

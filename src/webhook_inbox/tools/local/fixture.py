@@ -20,9 +20,10 @@ from webhook_inbox.api.app import App
 from webhook_inbox.catch_up import schedule
 from webhook_inbox.config import DEFAULT_ENVIRONMENT
 from webhook_inbox.model.control import Pauses
+from webhook_inbox.model.event import Origin
 from webhook_inbox.model.event_jobs import EventJobs
-from webhook_inbox.model.job import Job, Outcome, Status
-from webhook_inbox.model.origin import Origin
+from webhook_inbox.model.job import Job, Outcome
+from webhook_inbox.model.statuses import Status
 from webhook_inbox.processor.handler import Processor
 from webhook_inbox.runtime import scheduler
 from webhook_inbox.runtime.telemetry import Line
@@ -235,11 +236,11 @@ class Inbox:
 
     def event(self, source: str, id: str) -> StoredEvent:
         """Return the event as an operator would see it now."""
-        return StoredEvent.of(events.find_with_jobs(self.engine.operator, source, id))
+        return StoredEvent.of(events.find(self.engine.operator, source, id))
 
     def events(self, source: str) -> list[StoredEvent]:
         """Return a source's events, oldest first."""
-        latest_first = events.select_with_jobs(self.engine.operator, events.Selection(source=source))
+        latest_first = events.select(self.engine.operator, events.Selection(source=source))
         return list(map(StoredEvent.of, latest_first))[::-1]
 
     def replay(
@@ -252,7 +253,7 @@ class Inbox:
         step: str | None = None,
         key: object = None,
     ) -> StoredEvent:
-        event = events.find_with_jobs(self.engine.operator, source, id)
+        event = events.find(self.engine.operator, source, id)
         if handler is not None:
             handlers.check_takes(self._app or self._project.load_app(), handler, event)
         text = None if key is None else str(key)

@@ -29,7 +29,7 @@ def copy(record: EventRecord, body: bytes, destination: Services) -> EventRecord
         body=compress(body),
     )
     if not destination.table.get(EventRecord, arrived.pk):
-        destination.table.insert(_Mark(pk=MARK + arrived.pk.rpartition("#")[2]))
+        destination.table.put(_Mark(pk=MARK + arrived.pk.rpartition("#")[2]))
         if not destination.store.add(arrived):
             return arrived
     replay_there = f"`inbox replay {source.name} {shlex.quote(record.id)}{destination.stack.option}`"

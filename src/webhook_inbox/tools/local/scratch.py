@@ -12,9 +12,8 @@ from msgspec.structs import replace
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.model import lifecycle
-from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.event_jobs import EventJobs
-from webhook_inbox.model.job import JobRecord
+from webhook_inbox.model.job import Job
 from webhook_inbox.model.versions import LaterVersion
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.runtime.stack import Stack
@@ -31,27 +30,27 @@ def scratch_stack(stack: Stack, container: str) -> Stack:
 
 class Scratch:
     def __init__(self, engine: Engine, template: dict[str, Any], container: str, stream_event: Any) -> None:
-        records = _new_events(stream_event)
-        self._keys = list(dict.fromkeys(record.pk for record in records))
+        jobs = _new_jobs(stream_event)
+        self._keys = list(dict.fromkeys(job.pk for job in jobs))
         self._stack, self._clients = scratch_stack(engine.stack, container), engine.clients["operator"]
         self._table, self._clock = Services(engine.config, self._stack, self._clients).table, engine.clock
         self._offered: set[tuple[str, str]] = set()
         dynamodb = self._clients("dynamodb")
         dynamodb.create_table(TableName=self._stack.table, **resources.shape(resources.properties(template, "Table")))
         self._clients("sqs").create_queue(QueueName=self._stack.queue.rpartition("/")[2])
-        for record in records:
-            dynamodb.put_item(TableName=self._stack.table, Item=attributes.encode(record))
+        for job in jobs:
+            dynamodb.put_item(TableName=self._stack.table, Item=attributes.encode(job))
 
     def next_batch(self) -> StreamEvent | None:
         """The jobs that the processor has left to the run queue, and that are ready for their first attempt."""
         for job in (job for event in self._events() for job in event.jobs.values()):
-            if isinstance(job, JobRecord) and job.debounce == "joined":  # No later event can come to this table.
+            if job.debounce == "joined":  # No later event can come to this table.
                 self._table.change(job, lambda each: lifecycle.retime(replace(each, debounce="won"), self._clock()))
         ready = [
             (job.key, job.rev)
             for event in self._events()
             for job in event.jobs.values()
-            if not job.attempts and lifecycle.if_startable(job, self._clock() + _SOON)
+            if not job.attempts and lifecycle.is_startable(job, self._clock() + _SOON)
         ]
         messages = [{"eventSource": "aws:sqs", "body": key} for key, rev in ready if (key, rev) not in self._offered]
         self._offered.update(ready)
@@ -75,9 +74,9 @@ class Scratch:
         return [event for key in self._keys if (event := self._table.event(key))]
 
 
-def _new_events(stream_event: Any) -> list[EventRecord]:
+def _new_jobs(stream_event: Any) -> list[Job]:
     try:
-        return [attributes.decode(EventRecord, each["dynamodb"]["NewImage"]) for each in stream_event["Records"]]
+        return [attributes.decode(Job, each["dynamodb"]["NewImage"]) for each in stream_event["Records"]]
     except (LookupError, TypeError, ValueError, AttributeError, msgspec.ValidationError, LaterVersion):
         raise ConfigError(
             "The processor takes the stream's record of a new event. Invoke it with -e events/processor.json."

@@ -1,13 +1,15 @@
 import threading
 import time
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
 
+from tests.model import samples
 from tests.support import counting, items
 from webhook_inbox import App
-from webhook_inbox.model.locks import Lock
-from webhook_inbox.processor.locking import FreeLocks
+from webhook_inbox.model.leases import EntityLease, StepMark
+from webhook_inbox.processor.leasing import AttemptLeases
 
 TOML = '[sources.payments]\nsender = "stripe"\n'
 
@@ -120,7 +122,7 @@ def test_a_lock_that_another_process_has_used_since_is_not_taken_from_memory(inb
     inbox.send("payments", body=event("first", "sub_1", 1_800_000_000))
     [lock] = items(inbox, "lock")
     table = inbox.engine.operator.table
-    table.change(table.get(Lock, lock["pk"]["S"]), lambda lock: replace(lock, applied_at=1_800_000_009))
+    table.change(table.get(EntityLease, lock["pk"]["S"]), lambda lock: replace(lock, applied_at=1_800_000_009))
     inbox.send("payments", body=event("second", "sub_1", 1_800_000_005))
     assert stale == [False, True]
 
@@ -142,11 +144,13 @@ def test_a_stale_event_is_not_tied_with_one_that_it_replaced(inbox, app):
     assert seen == [(False, False), (True, False)]
 
 
-def test_only_locks_that_are_free_are_remembered_and_only_so_many():
-    free, blank = FreeLocks(), Lock(pk="lock#1")
-    for taken in (replace(blank, done_by="event#1"), replace(blank, claim="token", lease_until=1)):
-        free.remember(taken)
-        assert free.guess(blank) is blank
-    for number in range(1, 1002):
-        free.remember(Lock(pk=f"lock#{number}", rev="1"))
-    assert (free.guess(blank).rev, free.guess(Lock(pk="lock#1001")).rev) == ("", "1")
+def test_only_leases_that_are_free_are_remembered_and_only_so_many(inbox):
+    free, until = {}, inbox.clock() + 60
+    own = AttemptLeases(inbox.engine.operator, samples.event(), samples.job(), "token", until, free)
+    for change in ({"done_by": "event#shop#1"}, {"holders": {"token": until, "other": until}}):
+        own.release(own.acquire(StepMark(pk=f"lock#{next(iter(change))}")), partial(replace, **change))
+    assert free == {}
+    free.update(dict.fromkeys(range(1000)))
+    own.release(own.acquire(blank := StepMark(pk="lock#free")))
+    assert list(free) == ["lock#free"]
+    assert (bool(own.last_seen(blank).rev), own.last_seen(blank)) == (True, blank)

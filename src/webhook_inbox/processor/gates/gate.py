@@ -1,0 +1,164 @@
+"""What a gate is. Each control on when a job may start is one subclass of `Gate`, listed in `GATES`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from webhook_inbox import payload
+from webhook_inbox.api.app import App, Limits, Route
+from webhook_inbox.api.retry import PermanentError
+from webhook_inbox.aws.clients import AWS_ERRORS
+from webhook_inbox.model import leases, lifecycle
+from webhook_inbox.model.event import EventRecord
+from webhook_inbox.model.job import Job
+from webhook_inbox.model.leases import EntityLease
+from webhook_inbox.processor.leasing import AttemptLeases
+from webhook_inbox.runtime.services import Services
+
+
+class Answer(Enum):
+    GO = auto()
+    WAIT = auto()
+    """The gate has set the job aside, and has seen to it that the job is woken."""
+    END = auto()
+    """The gate has finished the job, which will not run."""
+
+
+class Routed(NamedTuple):
+    """A job, with the route that takes it."""
+
+    job: Job
+    route: Route
+    limits: Limits
+
+
+class Hold(NamedTuple):
+    """A later time at which a job is to start."""
+
+    job: Job
+    until: float
+    reason: str
+    has_slot: bool = False
+
+
+@dataclass
+class NotStarted(Exception):
+    """The job was claimed but its handler was not called, so it gets its attempt back."""
+
+    reason: str
+    again_now: bool = False
+
+
+@dataclass
+class Ticket:
+    """A job on its way to an attempt, with all that the gates may need. The payload is read on first use."""
+
+    services: Services
+    app: App
+    event: EventRecord
+    job: Job
+    route: Route
+    leases: AttemptLeases
+    fault: Exception | None = None
+    """What is wrong with the payload. The job is claimed all the same, and this fails the attempt."""
+    _body: bytes | None = None
+
+    @property
+    def routed(self) -> Routed:
+        return Routed(self.job, self.route, self.app.limits_of(self.route))
+
+    def read_body(self) -> bytes:
+        """Return the payload. An error from AWS is raised, since it is not the event's fault."""
+        if self._body is None:
+            try:
+                self._body = self.services.store.body(self.event)
+                if self._body is None:
+                    raise PermanentError("The payload is missing from the bucket.")
+            except AWS_ERRORS:
+                raise
+            except Exception as error:
+                self._body, self.fault = b"", error
+        return self._body
+
+    def parse(self) -> Any:
+        return self._data
+
+    @cached_property
+    def _data(self) -> Any:
+        return payload.parse(self.read_body(), self.event.content_type)
+
+    @cached_property
+    def entity(self) -> EntityLease | None:
+        """A blank lease on the event's object, or None if the route names no entity or the payload lacks its id."""
+        entity = self.route.entity
+        if entity is None:
+            return None
+        body = self.read_body()
+        if self.fault:
+            return None
+        try:
+            identity = payload.find_id(self.parse(), entity.path, payload.syntax_of(body, self.event.content_type))
+            if not isinstance(identity, str | int) or isinstance(identity, bool) or identity == "":
+                raise PermanentError(
+                    f'The payload has no id at "{entity.path}", which the handler names as its entity.'
+                )
+        except Exception as error:
+            self.fault = error
+            return None
+        return leases.for_entity(self.event.source, entity.kind, str(identity), self.job.handler)
+
+
+class Gate:
+    """One attempt makes an instance of each gate that applies to its job. All waiting comes before the claim."""
+
+    needs_run_queue = False
+    """Whether the gate may make a worker wait, so that its jobs must not run on the stream."""
+
+    def __init__(self, ticket: Ticket) -> None:
+        self.ticket = ticket
+        self.table, self.clock = ticket.services.table, ticket.services.clock
+
+    @staticmethod
+    def applies(routed: Routed) -> bool:
+        """Whether the job must pass this gate. It makes no call, so other jobs pay nothing for the gate."""
+        raise NotImplementedError
+
+    @staticmethod
+    def needs_job_item(job: Job) -> bool:
+        """Whether the gate will store something on the job that a folded job cannot hold."""
+        return False
+
+    @staticmethod
+    def hold_on_arrival(services: Services, batch: Sequence[Routed]) -> list[Hold]:
+        """Give later times to the jobs of a stream's batch that could not start yet, which saves them a queue trip."""
+        return []
+
+    def ask(self) -> Answer:
+        """Decide whether the job may be claimed now."""
+        raise NotImplementedError
+
+    def before_start(self) -> None:
+        """Run after the claim, just before the handler is called. It may raise NotStarted."""
+
+    def event_fields(self) -> dict[str, Any]:
+        """Return the fields that the gate sets on the handler's `Event`."""
+        return {}
+
+    def release(self, *, handled: bool) -> None:
+        """Give back whatever `ask` took. This runs before the outcome is written, or if the job is not claimed."""
+
+    def after_success(self) -> None:
+        """Run once the job has been recorded as done."""
+
+    def hold(self, hold: Hold) -> Answer:
+        write_hold(self.ticket.services, hold)
+        return Answer.WAIT
+
+
+def write_hold(services: Services, hold: Hold) -> None:
+    def schedule(job: Job) -> Job | None:
+        return lifecycle.schedule(job, services.clock(), hold.until, hold.reason, has_slot=hold.has_slot)
+
+    services.table.change(hold.job, schedule)

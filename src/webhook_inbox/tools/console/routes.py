@@ -1,5 +1,0 @@
-"""`Routes` is in `connection`."""
-
-from webhook_inbox.tools.console.connection import Routes
-
-__all__ = ["Routes"]

@@ -1,3 +1,0 @@
-"""The old home of what is now in `dev_server`."""
-
-from webhook_inbox.tools.local.dev_server import Outcomes as Outcomes
