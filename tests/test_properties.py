@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from tests.model.samples import item_of
 from tests.senders.endpoint import Endpoint
 from tests.support import SHOP, rows
 from webhook_inbox import units
@@ -15,6 +16,7 @@ from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.config import compile_environments, inbox_toml, load_compiled
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.model.event import EventRecord, new_event
+from webhook_inbox.model.event_jobs import EventJobs
 
 TOML = SHOP + '[sources.payments]\nsender = "stripe"\n[sources.projects]\nsender = "yapl"\n'
 
@@ -91,7 +93,7 @@ def test_no_gateway_event_gets_a_5xx_or_a_row(inbox):
 @given(st.text(), st.binary(), st.floats(1e9, 4e9), st.dictionaries(st.text(), st.text(), max_size=2))
 def test_a_record_reads_back_as_it_was_written(event_id, body, now, headers):
     record = replace(new_event("shop", event_id, now, 4), body=body, headers=headers, occurred_at=now)
-    assert attributes.decode(EventRecord, attributes.encode(record)) == record
+    assert attributes.decode(EventRecord, attributes.encode(item_of(EventJobs.new(record)))) == record
 
 
 @seeded

@@ -31,7 +31,7 @@ def test_an_upgrade_repeats_no_alert_and_still_clears_it(inbox, app, version, cl
 
     for item in items(inbox):
         if item.get("status") == {"S": "failed"}:
-            changes.discard(operator, operator.table.event(item["pk"]["S"]).record)
+            changes.discard(operator, operator.table.event(item["pk"]["S"]))
     minutes(inbox, 1, process=False)
     assert [each for each in subjects(inbox) if "failed" in each] == [
         f"Cleared: {name} has no failed events" for name in cleared

@@ -35,7 +35,7 @@ def test_events_that_never_arrived_run_once_as_their_deliveries_would_have(name,
     assert ids(ran) == ids(shop.sender.ledger)
     seen = {event.id: (event.type, event.data, event.headers.keys()) for event in ran}
     assert seen == {event.id: (event.type, event.body, ran[0].headers.keys()) for event in shop.sender.ledger}
-    assert stored(inbox, "shop", missed[0].id).key_id == "catch-up"
+    assert stored(inbox, "shop", missed[0].id).origin == "catch-up"
     assert shop.problems == {}
 
 

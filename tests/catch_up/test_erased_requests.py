@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import everything_stored, minutes, objects
-from webhook_inbox.tools.admin import privacy
+from webhook_inbox.tools.admin import erasure, privacy
 
 
 def refuse(inbox, body):
@@ -13,7 +13,7 @@ def refuse(inbox, body):
 
 def erase(inbox, text):
     operator = inbox.engine.operator
-    privacy.erase(operator, privacy.search(operator, text))
+    erasure.erase(operator, privacy.search(operator, text))
     assert objects(inbox, "quarantine") == []
 
 

@@ -1,5 +1,7 @@
 """Which period a scan reads: again for late rows, and never where an event could run twice."""
 
+from functools import partial
+
 import pytest
 
 from tests.catch_up.conftest import counts, ids
@@ -38,8 +40,8 @@ def test_reading_again_brings_back_no_erased_event(connect, ran, inbox):
     shop = connect("stripe")
     [event] = shop.happen(1)
     shop.later()
-    erased = retention.erase(stored(inbox, "shop", event.id), inbox.clock(), forget=lambda text: True)
-    shop.services.table.put(erased)
+    erase = partial(retention.erase, now=inbox.clock(), forget=lambda text: True)
+    shop.services.store.change_record(stored(inbox, "shop", event.id), erase)
     assert counts(shop.later()) == (1, 0, 0)
     assert len(ran) == 1
 

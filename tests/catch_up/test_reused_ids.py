@@ -30,7 +30,7 @@ def test_it_stays_erased_after_the_event_that_took_its_id_has_expired(connect, r
     listed = listed_under_a_taken_id(shop, type="other")
     shop.later()
     operator.store.change_record(stored(inbox, "shop", ran[1].id), lambda record: retention.erase(record, since))
-    operator.table.put(replace(stored(inbox, "shop", listed.id), expires=int(since)))
+    operator.table.put(replace(stored(inbox, "shop", listed.id).job, expires=int(since)))
     inbox.engine.expire()
     shop.later(since=since, request="again")
     assert len(ran) == 2

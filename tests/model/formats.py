@@ -37,7 +37,7 @@ def restore(inbox, stored):
 
 
 def assert_read_whole(kinds, item):
-    """`kinds` has the class for each stored kind but events, jobs and leases."""
+    """Check that the item is written back unchanged. `kinds` has the classes of all but events, jobs and leases."""
     kind = attributes.kind_of(item)
     if kind == "lock":
         decoded = attributes.decode(_LEASES[item["pk"]["S"].split("#")[1]], item)
@@ -47,5 +47,14 @@ def assert_read_whole(kinds, item):
         decoded = attributes.decode((kinds | {"event": EventRecord})[kind], item)
     if kind in ("lock", "job", "event"):
         assert not (getattr(decoded, "folded_into", None) or decoded).unknown
+    expected = attributes.plain(item)
+    if (
+        kind == "lock" and expected.get("lease_until") == 0
+    ):  # 0.2.0 wrote this for a free lease, and reads its absence the same way.
+        del expected["lease_until"]
+    if kind == "watch":  # Only 0.1.0 read these counts, which have had items of their own since.
+        for source in expected["sources"].values():
+            for name in ("refusals", "first_refused_at", "last_refused_at"):
+                source.pop(name, None)
     # An audit entry's sort key is added as it is stored.
-    assert attributes.plain(attributes.encode(decoded) | {"sk": item["sk"]}) == attributes.plain(item)
+    assert attributes.plain(attributes.encode(decoded) | {"sk": item["sk"]}) == expected

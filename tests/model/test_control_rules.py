@@ -20,7 +20,7 @@ def after(*events):
 
 
 def test_the_default_handler_takes_the_lock_that_the_first_release_takes():
-    assert leases.for_entity("shop", "order", "1").pk == f"lease#object#{digest('shop', 'order', '1')}"
+    assert leases.for_entity("shop", "order", "1").pk == f"lock#object#{digest('shop', 'order', '1')}"
     assert leases.for_entity("shop", "order", "1", "crm").pk != LEASE.pk
 
 

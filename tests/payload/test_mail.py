@@ -23,7 +23,7 @@ from webhook_inbox.payload.content_types import FORM, JSON
 from webhook_inbox.payload.search import matches
 from webhook_inbox.senders import Delivery
 from webhook_inbox.tools.cli import privacy
-from webhook_inbox.tools.console.preview import preview
+from webhook_inbox.tools.console.detail import preview
 
 TOML = """
 [sources.sendgrid]

@@ -20,7 +20,7 @@ from webhook_inbox.notifier.handler import Notifier
 from webhook_inbox.processor.invoke.user_code import provide_secrets
 from webhook_inbox.receiver.candidates import Candidates, candidates_key
 from webhook_inbox.runtime import keyring
-from webhook_inbox.tools.admin import keys, privacy
+from webhook_inbox.tools.admin import erasure, keys, privacy
 from webhook_inbox.units import DAY
 
 pytestmark = pytest.mark.policy
@@ -58,7 +58,7 @@ def tend_a_restored_table(inbox, aws):
     send(inbox, "e1", customer="ada@example.com")
     backup, operator = items(inbox), inbox.engine.operator
     deliver(inbox, "later", note=noise(50_000))
-    privacy.erase(operator, privacy.search(operator, "ada@example.com"))
+    erasure.erase(operator, privacy.search(operator, "ada@example.com"))
     stream = arn("dynamodb", f"table/local.events-2/stream/{datetime.now(UTC).isoformat()}")
     aws.deployment = Deployment(RestoredStreamArn=stream)
     attach(inbox, backup)

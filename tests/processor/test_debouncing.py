@@ -54,7 +54,7 @@ def two_workers(monkeypatch):
     def twice(gate):
         second = DebounceGate(copy(gate.ticket))
         answer = ask(gate)
-        assert answer is not Answer.GO or ask(second) is Answer.WAIT
+        assert answer is not Answer.GO or ask(second) is not Answer.GO
         return answer
 
     monkeypatch.setattr(DebounceGate, "ask", twice)

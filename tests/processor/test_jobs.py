@@ -10,7 +10,7 @@ import pytest
 from tests.support import counting, deliver, everything_stored, items, send, stored, subjects
 from webhook_inbox import App, PermanentError, Retry
 from webhook_inbox.errors import ConfigError
-from webhook_inbox.tools.admin import changes, privacy
+from webhook_inbox.tools.admin import changes, erasure, privacy
 
 TOML = """
 [sources.shop]
@@ -81,7 +81,7 @@ def test_an_erasure_stops_every_job(inbox, app):
     app.on("shop", name="later", delay="1h")(later := Mock())
     app.on("shop", name="crm")(lambda event: int(event.data["email"]))
     send(inbox, "e1", email="ada@example.com")
-    privacy.erase(inbox.engine.operator, privacy.search(inbox.engine.operator, "ada@example.com"))
+    erasure.erase(inbox.engine.operator, privacy.search(inbox.engine.operator, "ada@example.com"))
     inbox.advance("2h")
     assert (set(statuses(inbox, "e1").values()), later.called, "ada@" in everything_stored(inbox)) == (
         {"erased"},
@@ -264,7 +264,7 @@ def test_erasing_the_latest_of_a_burst_runs_the_one_before(inbox, app, waited):
         inbox.advance("1s")
         send(inbox, name, product=1, email=f"{name}@example.com")
     inbox.advance(waited)
-    privacy.erase(operator, privacy.search(operator, "cy@example.com"))
+    erasure.erase(operator, privacy.search(operator, "cy@example.com"))
     inbox.advance("6m")
     assert ran == ["bo"]
 

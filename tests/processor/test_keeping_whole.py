@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import SHOP, everything_stored, send, stored
 from webhook_inbox import App
-from webhook_inbox.tools.admin import privacy
+from webhook_inbox.tools.admin import erasure, privacy
 
 MASKED = pytest.mark.toml(SHOP + 'silence = false\nmask = ["card"]\n')
 NOT_RETAINED = pytest.mark.toml(SHOP + 'silence = false\nretention = "0s"\n')
@@ -27,7 +27,7 @@ def synced(inbox, app):
 
 @EITHER
 def test_erasing_the_latest_of_a_burst_runs_the_one_before(inbox, synced, setting):
-    privacy.erase(inbox.engine.operator, privacy.search(inbox.engine.operator, "cy@example.com"))
+    erasure.erase(inbox.engine.operator, privacy.search(inbox.engine.operator, "cy@example.com"))
     inbox.advance("6m")
     assert synced == ["Zq7bo"]
     inbox.advance("74h")

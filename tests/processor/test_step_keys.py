@@ -10,7 +10,7 @@ from tests.support import SHOP, items, send
 from webhook_inbox import App
 from webhook_inbox.model.leases import StepMark
 from webhook_inbox.processor.invoke.step_keys import key_flaw
-from webhook_inbox.tools.admin import privacy
+from webhook_inbox.tools.admin import erasure, privacy
 
 TOML = SHOP + '[sources.other]\nsender = "timestamped"\n'
 
@@ -52,7 +52,7 @@ def test_an_erasure_while_the_step_runs_leaves_its_mark_without_a_result(inbox, 
     operator = inbox.engine.operator
 
     def licence():
-        privacy.erase(operator, privacy.search(operator, "ann@example.com"))
+        erasure.erase(operator, privacy.search(operator, "ann@example.com"))
         return "L-1"
 
     app.on("shop")(lambda event: event.once("licence", licence, key=7, keep_result=True))

@@ -23,7 +23,7 @@ from webhook_inbox.model.job import DEFAULT_HANDLER
 from webhook_inbox.processor.invoke.timeouts import HandlerTimeout
 from webhook_inbox.runtime.store import INLINE_LIMIT
 from webhook_inbox.senders import Delivery
-from webhook_inbox.tools.admin import changes, events, id_import, keys, privacy, scheduled
+from webhook_inbox.tools.admin import bulk, changes, erasure, events, id_import, keys, privacy, scheduled
 
 CONFIG = inbox_toml.read(
     tomllib.loads("""
@@ -276,7 +276,7 @@ class Shop:
 
     def replay_all(self, **selection):
         def replay(operator):
-            plan = changes.ReplayPlan(operator, events.Selection(**selection))
+            plan = bulk.ReplayPlan(operator, events.Selection(**selection))
             with plan.underway():
                 for event in plan.events:
                     with suppress(InboxError):
@@ -300,7 +300,7 @@ class Shop:
 
     def erase(self, customer):
         with self.ledger.erasing(customer):
-            self.insist(lambda operator: privacy.erase(operator, privacy.search(operator, customer)))
+            self.insist(lambda operator: erasure.erase(operator, privacy.search(operator, customer)))
 
     def import_ids(self, *facts):
         for fact in facts:

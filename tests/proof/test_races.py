@@ -172,7 +172,7 @@ def test_a_keyed_step_stays_done_for_ever(shop):
     for _ in range(2):
         shop.deliver(shop.fact(type="receipt"))
         shop.world.clock.sleep(5)
-    assert "expires" not in shop.world.table.items[leases.for_step(leases.step_hash("receipt", "1"), "shop")[0].pk]
+    assert "expires" not in shop.world.table.items[leases.for_step(leases.step_hash("receipt", "1"), "shop")[0].pk, "-"]
 
 
 def test_a_late_worker_cannot_release_its_successors_lock(shop):

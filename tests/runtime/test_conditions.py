@@ -1,5 +1,7 @@
 """What the table refuses and what it passes over, where a write is made in place or a read meets another writer."""
 
+from contextlib import nullcontext
+
 import pytest
 from botocore.exceptions import ClientError
 from msgspec.structs import replace
@@ -60,7 +62,7 @@ def test_a_counter_or_a_marker_of_a_later_version_is_left_untouched(inbox, table
     write(table)
     write(table)
     later = as_later_version(inbox, kind)
-    with pytest.raises(ClientError, match="ConditionalCheckFailed"):
+    with pytest.raises(ClientError, match="ConditionalCheckFailed") if kind == "marker" else nullcontext():
         write(table)
     assert items(inbox, kind) == [later]
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.model.samples import event
 from tests.support import SHOP, rows
-from webhook_inbox.model.event_jobs import IncomingEvent
+from webhook_inbox.model.event_jobs import EventJobs, IncomingEvent
 from webhook_inbox.runtime import ingestion
 
 TOML = SHOP
@@ -25,7 +25,7 @@ def incoming(id="e1", fingerprint=None, **fields):
     ],
 )
 def test_another_type_makes_another_event_unless_the_first_has_none_or_is_a_tombstone(inbox, first, is_new):
-    inbox.engine.operator.table.put(stored := event(**first))
+    inbox.engine.operator.table.insert(EventJobs.new(stored := event(**first)))
     assert ingestion.admit(inbox.engine.operator, incoming(type="refunded", source=stored.source)) == is_new
 
 

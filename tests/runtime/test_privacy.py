@@ -7,7 +7,7 @@ from tests.support import SHOP, deliver, everything_stored, failing, noise, obje
 from webhook_inbox import PermanentError, Retry, RetryLater
 from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.senders import Key
-from webhook_inbox.tools.admin import changes, events, privacy
+from webhook_inbox.tools.admin import changes, erasure, events, privacy
 
 TOML = SHOP
 EMAIL = "customer@example.com"
@@ -15,7 +15,7 @@ SIZES = pytest.mark.parametrize("size", [10, 100_000], ids=["inline", "in S3"])
 
 
 def erase(inbox, text=EMAIL):
-    return privacy.erase(inbox.engine.operator, privacy.search(inbox.engine.operator, text))
+    return erasure.erase(inbox.engine.operator, privacy.search(inbox.engine.operator, text))
 
 
 def exported(inbox, text=EMAIL):
@@ -161,7 +161,7 @@ def test_a_running_handler_cannot_bring_erased_data_back(inbox, app, ending):
 @pytest.mark.toml(SHOP + 'mask = ["name"]')
 def test_a_large_body_that_is_masked_during_the_search_is_still_found(inbox, ran):
     deliver(inbox, "e1", name="A Customer", email=EMAIL, blob=noise(100_000))
-    privacy.erase(inbox.engine.operator, privacy.search(inbox.engine.operator, EMAIL, progress=inbox.process))
+    erasure.erase(inbox.engine.operator, privacy.search(inbox.engine.operator, EMAIL, progress=inbox.process))
     assert (len(ran), EMAIL in everything_stored(inbox)) == (1, False)
 
 

@@ -3,6 +3,7 @@ from msgspec.structs import replace
 
 from tests.support import SHOP, deliver, items, metric, minutes, send, signed, subjects
 from webhook_inbox.model.event import new_event
+from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.quarantine import counters
 from webhook_inbox.tools.admin import keys
 from webhook_inbox.tools.admin.status import status
@@ -109,10 +110,12 @@ def test_recovering_some_deliveries_does_not_clear_the_others(inbox, live):
 
 
 @pytest.mark.toml(SHOP + 'silence = "1h"')
-@pytest.mark.parametrize("key_id", ["quarantine:k1", "catch-up", "ingest"])
-def test_a_recovered_event_resets_no_silence_clock(inbox, live, key_id):
+@pytest.mark.parametrize("origin", ["quarantine", "catch-up", "ingest"])
+def test_a_recovered_event_resets_no_silence_clock(inbox, live, origin):
     inbox.advance("2h")
-    inbox.engine.operator.table.put(replace(new_event("shop", "late", inbox.clock(), 4), key_id=key_id))
+    inbox.engine.operator.table.insert(
+        EventJobs.new(replace(new_event("shop", "late", inbox.clock(), 4), origin=origin))
+    )
     minutes(inbox, 1, process=False)
     assert (subjects(inbox), metric(inbox, "SilentSources")) == (["Problem: shop went quiet"], 1)
 

@@ -48,11 +48,8 @@ def test_the_right_key_runs_what_was_refused_once_and_oldest_first_and_never_a_f
     assert "1 held no event that the inbox lacked" in inbox.messages[0].text
     assert "Still refused: 1." in inbox.messages[0].text
     record = stored(inbox, "shop", "e0")
-    assert (record.version, record.key_id, inbox.clock() - record.received_at > 10800) == (
-        1,
-        f"quarantine:{key.id}",
-        True,
-    )
+    assert (record.version, record.origin, record.key_id) == (1, "quarantine", key.id)
+    assert inbox.clock() - record.received_at > 10800
     assert key.id in keys.last_uses(inbox.engine.operator, "shop", [key])
     assert send(inbox, "live").origin == ran[-1].origin == "delivery"
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tests.support import SHOP, deliver, everything_stored, failing, items, minutes, noise, objects, send, stored
 from webhook_inbox.aws import s3
 from webhook_inbox.model import erasures
-from webhook_inbox.tools.admin import privacy
+from webhook_inbox.tools.admin import erasure, privacy
 
 TOML = SHOP + '[sources.projects]\nsender = "yapl"\n'
 ADA = "ada@example.com"
@@ -65,7 +65,7 @@ def test_a_body_that_no_table_names_is_still_removed(inbox, restore):
 
 def erase(inbox, text=ADA):
     services = inbox.engine.operator
-    privacy.erase(services, privacy.search(services, text))
+    erasure.erase(services, privacy.search(services, text))
 
 
 def test_all_that_was_erased_after_the_backup_is_erased_again_and_nothing_else(inbox, app):

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 from webhook_inbox.aws.clients import Clients
 
-# SendMessageBatch's limit.
+# SendMessageBatch takes at most this many messages.
 BATCH = 10
-# Its limit for a group's name.
+# SQS refuses a group's name that is longer than this.
 _LONGEST_GROUP = 128
 
 
 class Message(NamedTuple):
     key: str
     group: str
-    """SQS serves a quiet group ahead of one that has a backlog."""
+    """The message group. SQS serves a quiet group ahead of one that has a backlog."""
     delay: int
 
 
@@ -23,7 +23,7 @@ class RunQueue:
         self._clients, self._url = clients, url
 
     def send(self, messages: Sequence[Message]) -> int:
-        """Send up to `BATCH` messages. Returns how many SQS refused."""
+        """Send up to `BATCH` messages. Return how many SQS refused."""
         entries = [
             {"Id": str(number), "MessageBody": key, "MessageGroupId": group[:_LONGEST_GROUP], "DelaySeconds": delay}
             for number, (key, group, delay) in enumerate(messages)
@@ -31,7 +31,7 @@ class RunQueue:
         return len(self._clients("sqs").send_message_batch(QueueUrl=self._url, Entries=entries).get("Failed", ()))
 
     def backlog(self) -> int:
-        """About how many messages are waiting for a worker."""
+        """Return about how many messages are waiting for a worker."""
         name = "ApproximateNumberOfMessages"
         return int(
             self._clients("sqs").get_queue_attributes(QueueUrl=self._url, AttributeNames=[name])["Attributes"][name]

@@ -8,7 +8,7 @@ from webhook_inbox.chunks import chunks
 from webhook_inbox.model.item import Format2Item
 
 FOLDER = "erasures"
-# The watchdog applies a record whole, and this many take it a few seconds.
+# The watchdog applies a record whole, and this many keys take it a few seconds.
 KEYS_IN_A_RECORD = 100
 
 
@@ -23,7 +23,7 @@ class ErasureProgress(Format2Item, frozen=True, kw_only=True, tag="erasures"):
 
     pk: str = "control#erasures"
     table: str = ""
-    """A copy of that table has another name, and so starts again."""
+    """The table that this progress is about. A restored copy has another name, so the watchdog starts again there."""
     applied_to: str = ""
     is_done: bool = False
 

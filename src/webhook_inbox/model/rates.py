@@ -15,9 +15,9 @@ from webhook_inbox.units import MINUTE
 _START_SPACING = 1.01
 # Slots are further apart again, so that jobs that have fallen behind their slots catch up.
 _SLOT_SPACING = 1.02
-# If no job has used its slot for this long, or for one interval, the line's jobs have probably been discarded.
+# If no job has used its slot for this long, or for one interval, the waiting jobs have probably been discarded.
 _DESERTED_AFTER = MINUTE
-# Every start rewrites the item, and this keeps it under 1 KB.
+# Every start rewrites the item, and this limit on its gaps keeps it under 1 KB.
 _MOST_GAPS = 20
 # Two slots that touch may differ by this much, since their times are sums of floats.
 _ROUNDING = 0.001
@@ -25,7 +25,7 @@ _ROUNDING = 0.001
 
 class Rate(Format2Item, frozen=True, kw_only=True, tag="rate"):
     interval: float = 0
-    """The one under which the slots were reserved."""
+    """The time between two starts that the rate asked for when the slots were reserved."""
     first_slot: float = 0
     next_slot: float = 0
     last_start: float = 0
@@ -40,11 +40,12 @@ def for_handler(limits_name: str) -> Rate:
 def reserve(rate: Rate, interval: float, now: float, count: int) -> tuple[Rate, list[float]]:
     """Reserve `count` slots: first those that were given back, and then at the end of the line.
 
-    The line starts again from now if it has ended or is deserted, or if the rate has been changed.
+    If no job is waiting for a slot, or if the rate has been changed, the next slot is now.
     """
     earliest, spacing = earliest_start(rate, interval), interval * _SLOT_SPACING
     is_deserted = now - max(earliest, rate.first_slot) > max(_DESERTED_AFTER, interval)
-    if (first := max(earliest, now)) > rate.next_slot or is_deserted or rate.interval != interval:
+    first = max(earliest, now)
+    if first > rate.next_slot or is_deserted or rate.interval != interval:
         rate = replace(rate, interval=interval, first_slot=first, next_slot=first, gaps=())
     slots, gaps = list[float](), []
     for start, end in (*rate.gaps, (rate.next_slot, math.inf)):

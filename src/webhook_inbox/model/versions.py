@@ -11,14 +11,14 @@ from webhook_inbox.errors import InboxError
 
 T = TypeVar("T")
 
-# The latest version of each that this release can read.
+# This release reads each kind of thing up to this version.
 LATEST = {"item": 2, "spool object": 1, "secret": 1}
 
 UPGRADE = "Install the newer library: `make setup` does, in the project from which it was deployed."
 
 
 class LaterVersion(InboxError):
-    """A newer release stored this. It is left untouched."""
+    """A newer release stored the item, object or secret, so it is left untouched."""
 
 
 class _Versioned(msgspec.Struct):
@@ -34,6 +34,6 @@ def check_version(what: str, version: int) -> None:
 
 
 def decode_json(what: str, data: bytes | str, kind: type[T]) -> T:
-    """The version is read first, since a later one may have any shape."""
+    """Decode stored JSON. The version is checked first, since a later one may have any shape."""
     check_version(what, msgspec.json.decode(data, type=_Versioned).v)
     return msgspec.json.decode(data, type=kind)

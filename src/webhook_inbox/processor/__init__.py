@@ -1,1 +1,1 @@
-"""The processor: claim each ready event, run its handler and record the outcome."""
+"""The processor claims each job that is ready, runs its handler, and records the outcome."""

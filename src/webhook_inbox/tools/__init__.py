@@ -1,4 +1,4 @@
 """All that runs only on a person's machine. No bundle carries it."""
 
-# How PyJWT's warning starts. The sender chooses such a key, so its user can do nothing about it.
+# PyJWT's warning of a short key starts so. It is hidden, since the sender chooses the key and the user cannot.
 SHORT_KEY_WARNING = "The (HMAC|RSA) key is"

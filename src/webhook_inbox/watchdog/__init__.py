@@ -1,1 +1,1 @@
-"""The watchdog: wake what is due, drain the spool, remove what has expired and decide what is an alarm."""
+"""The watchdog wakes jobs that are due, drains the spool, removes what has expired, and sends alerts."""

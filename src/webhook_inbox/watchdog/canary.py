@@ -1,4 +1,4 @@
-"""A signed request through the public URL, which shows that the whole path works when no sender is sending."""
+"""Sends the canary: a signed request to the public URL, which shows that the whole path works when no sender sends."""
 
 from msgspec.structs import replace
 
@@ -11,7 +11,7 @@ from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders.compose.sign import compose
 from webhook_inbox.units import MINUTE
 
-# Just under five runs. One each run would cost more than a small shop's own events.
+# A canary is sent on every fifth run, since one each minute would cost more than a small shop's own events.
 EVERY = 4.5 * MINUTE
 
 
@@ -27,7 +27,7 @@ def check(services: Services, canary: CanaryState) -> CanaryState:
 
 
 def send(services: Services, canary: CanaryState, post: Post) -> CanaryState:
-    """Post another if it is time, or if the last one did not get through."""
+    """Post another canary if it is time, or if the last one did not get through."""
     now, event_id = services.clock(), random_id()
     if now - canary.sent_at < EVERY and not canary.failures:
         return canary

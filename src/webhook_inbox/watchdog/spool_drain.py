@@ -23,9 +23,10 @@ def drain(run: WatchdogRun) -> None:
 
 
 def _admit_single(run: WatchdogRun, key: str) -> str | None:
-    """Hands back the key of what must go in turn.
+    """Store the object's event, or return its key if it must be drained in order.
 
-    That is a batch, since only one position is remembered, and an unsigned id, since the first to come must win.
+    A batch must, since the watchdog remembers its place in only one object. So must an event whose id is not signed,
+    since the first id to come with those bytes must win.
     """
     events = run.services.spool.get(key)
     if len(events) > 1 or any(event.fingerprint for event in events):
@@ -36,7 +37,7 @@ def _admit_single(run: WatchdogRun, key: str) -> str | None:
 
 
 def _admit_in_turn(run: WatchdogRun, key: str) -> None:
-    """A batch's own events are stored side by side. One too long for a run is resumed where it stopped."""
+    """Store an object's events, several at once. If time runs out, the next run goes on from the same place."""
     resumed_key, admitted = run.state.spool_read_to or ("", 0)
     events = run.services.spool.get(key)
     if resumed_key != key:
@@ -51,7 +52,7 @@ def _admit_in_turn(run: WatchdogRun, key: str) -> None:
 
 
 def _by_id(events: list[IncomingEvent]) -> Iterable[list[IncomingEvent]]:
-    """Events that share an id stay in their order, so that the first copy is the one that is kept."""
+    """Group the events by id. Each group is stored in order, so that the first copy is the one that is kept."""
     groups = defaultdict[str, list[IncomingEvent]](list)
     for event in events:
         groups[event.record.id].append(event)

@@ -18,13 +18,14 @@ from webhook_inbox.watchdog.run import WatchdogRun
 _PATIENCE_BEHIND_A_BACKLOG = HOUR
 # Each look ahead begins this far inside the last one, whose run may have ended a minute after it looked.
 _OVERLAP = 2 * MINUTE
-# A canary that is seen unfinished after this long is not just on its way.
+# A canary that is still unfinished after this many seconds shows that jobs are not getting through.
 _CANARY_TAKES = 30
+# This chore stops when this share of the run has passed.
 _SHARE = 0.25
 
 
 def wake_jobs(run: WatchdogRun) -> int:
-    """Queues take turns, a chunk each, so that one long backlog cannot use up the time."""
+    """Wake the jobs that are due. Queues take turns, a chunk each, so that one long backlog cannot use up the time."""
     if not restoring.repeat_erasures(run):  # No erased event may run.
         return 0
     services, now = run.services, run.clock()
@@ -39,8 +40,11 @@ def wake_jobs(run: WatchdogRun) -> int:
         if heads[queue].due_at <= horizon and queue.lane in ("ready", "retry", "scheduled"):
             turns.append(scheduler.queue_early(services, indexes, queue, looked_to, in_threads))
         if heads[queue].due_at <= now:
-            rescues = scheduler.rescue(services, indexes, queue, patience := _patience(run, queue), in_threads)
-            turns.append(islice(rescues, 1) if patience == _PATIENCE_BEHIND_A_BACKLOG else rescues)
+            patience = _patience(run, queue)
+            rescues = scheduler.rescue(services, indexes, queue, patience, in_threads)
+            if patience == _PATIENCE_BEHIND_A_BACKLOG:  # Waking more than one chunk would lengthen the backlog.
+                rescues = islice(rescues, 1)
+            turns.append(rescues)
     while turns and not run.used_share(_SHARE):
         with run.task("wake"):
             turn = turns.pop(0)
@@ -51,14 +55,17 @@ def wake_jobs(run: WatchdogRun) -> int:
 
 
 def _rescue_last_canary(run: WatchdogRun) -> None:
-    """It alone is woken whatever the patience, since it is what shows that jobs get through again."""
+    """Wake the last canary even while other jobs are left alone, since it shows when jobs get through again."""
     pending = run.state.canary.pending
     if pending and (job := run.table.job(event_key(CANARY, pending))):
         run.table.change(job, lambda job: lifecycle.rescue(job, run.clock(), patience=0))
 
 
 def _patience(run: WatchdogRun, queue: DueQueue) -> float:
-    """While no canary gets through, no other job would, and waking them would only pile them up on the stream."""
+    """Return how long an overdue job is left before it is woken.
+
+    While no canary gets through, no other job would, and waking them would only pile them up on the stream.
+    """
     canary = run.state.canary
     if queue.lane in ("paused", "limited"):
         return 0

@@ -9,7 +9,6 @@ from tests.payload.test_formats import FORM, JSON, LINES, MULTIPART, XML, multip
 from tests.support import SHOP, deliver, everything_stored, noise, objects, send, signed, stored
 from tests.tools.cli.conftest import interrupt
 from webhook_inbox import App, PermanentError
-from webhook_inbox.model.event import EventRecord
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.tools.admin import target
 from webhook_inbox.tools.local import discovery
@@ -142,8 +141,9 @@ def test_pull_copies_an_event_into_the_local_inbox_and_leaves_the_original(inbox
 
     run("pull", "shop", "e1")
 
-    [copy] = second.table.scan(EventRecord)
-    assert (copy.id, copy.status, copy.attempts, second.store.body(copy)) == ("e1", "received", 0, b'{"id": "e1"}')
+    [job] = second.table.scan()
+    copy = job.folded_into
+    assert (copy.id, job.status, job.attempts, second.store.body(copy)) == ("e1", "received", 0, b'{"id": "e1"}')
     assert inbox.event("shop", "e1") == original
     assert "inbox replay shop e1 --local" in run("pull", "shop", "e1", code=1).stderr
 

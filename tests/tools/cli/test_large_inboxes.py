@@ -6,9 +6,11 @@ import threading
 import pytest
 from msgspec.structs import replace
 
+from tests.model.samples import item_of
 from tests.support import SHOP, counting, deliver, instead_of_emulator, objects, signed, stored
 from webhook_inbox.model import lifecycle
 from webhook_inbox.model.event import new_event
+from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.tools.admin import changes, events
 
 NAMES = [f"shop-{number}" for number in range(20)]
@@ -58,17 +60,17 @@ def test_status_looks_only_into_the_quarantines_that_hold_something(inbox, run):
 def test_finding_what_is_running_fetches_no_other_payload_and_skips_long_waits(inbox):
     operator, now, payloads = inbox.engine.operator, inbox.clock(), []
     for number in range(150):
-        operator.table.put(replace(new_event("shop", f"e{number}", now, 4), body=b"waiting"))
-        retrying = replace(new_event("shop", f"r{number}", now, 4), status="retrying", failing_at=now)
-        operator.table.put(replace(retrying, due_at=now + 3600))
-    operator.table.put(lifecycle.claim(stored(inbox, "shop", "e7"), "claim", now, now + 60, 3))
+        operator.table.insert(EventJobs.new(replace(new_event("shop", f"e{number}", now, 4), body=b"waiting")))
+        job = item_of(EventJobs.new(new_event("shop", f"r{number}", now, 4)))
+        operator.table.put(replace(job, status="retrying", failing_at=now, due_at=now + 3600))
+    operator.table.put(lifecycle.claim(stored(inbox, "shop", "e7").job, "claim", now, now + 60, 3))
 
     def note(parsed, **_):
         payloads.extend(item["id"]["S"] for item in parsed["Responses"][operator.table.name] if "body" in item)
 
     operator.table.client.meta.events.register("after-call.dynamodb.BatchGetItem", note)
     with counting(inbox, "operator") as calls:
-        found = [record.id for record in events.select(operator, events.Selection(status="processing"))]
+        found = [each.record.id for each in events.select(operator, events.Selection(status="processing"))]
 
     assert found == payloads == ["e7"]
     assert calls["BatchGetItem"] == 3
@@ -76,10 +78,11 @@ def test_finding_what_is_running_fetches_no_other_payload_and_skips_long_waits(i
 
 def test_a_retry_that_was_woken_many_times_is_found_while_it_runs(inbox):
     operator, now = inbox.engine.operator, inbox.clock()
-    woken = lifecycle.wake(replace(new_event("shop", "e1", now, 4), failing_at=now, wakes=10), now)
+    job = item_of(EventJobs.new(new_event("shop", "e1", now, 4)))
+    woken = lifecycle.wake(replace(job, failing_at=now, wakes=10), now)
     operator.table.put(lifecycle.claim(woken, "claim", now, now + 60, 3))
 
-    assert [record.id for record in events.select(operator, events.Selection(status="processing"))] == ["e1"]
+    assert [each.record.id for each in events.select(operator, events.Selection(status="processing"))] == ["e1"]
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 from tests.support import SHOP, deliver, everything_stored, send
 from webhook_inbox import PermanentError
 from webhook_inbox.processor.invoke.step_keys import StepKeys
-from webhook_inbox.tools.admin import privacy
+from webhook_inbox.tools.admin import erasure, privacy
 
 TOML = SHOP + "silence = false\n" + SHOP.replace("shop", "other") + "silence = false\n"
 ADA = "ada@example.com"
@@ -64,14 +64,14 @@ def test_a_result_that_is_kept_between_the_search_and_the_erasure_goes_too(inbox
     inbox.process()
     assert "Zq7" in everything_stored(inbox)
 
-    assert (privacy.erase(inbox.engine.operator, found), "Zq7" in everything_stored(inbox)) == ([], False)
+    assert (erasure.erase(inbox.engine.operator, found), "Zq7" in everything_stored(inbox)) == ([], False)
 
 
 def test_an_erasure_between_a_steps_two_writes_leaves_no_kept_result(inbox, app, monkeypatch):
     operator, mark = inbox.engine.operator, StepKeys.mark
 
     def erase_first(*arguments, **options):
-        privacy.erase(operator, privacy.search(operator, "ada@example.com"))
+        erasure.erase(operator, privacy.search(operator, "ada@example.com"))
         monkeypatch.setattr(StepKeys, "mark", mark)
         mark(*arguments, **options)
 

@@ -32,7 +32,7 @@ def test_an_ordinary_event_is_stored_as_version_1_throughout(inbox, run, shop):
     run("pause", "shop")
     send(inbox, "paused")
     minutes(inbox, 1)
-    later_kinds = ("notes", "audit", "ids")
+    later_kinds = ("notes", "audit", "ids", "alerts")
     assert {item["v"]["N"] for item in items(inbox) if item["kind"]["S"] not in later_kinds} == {"1"}
 
 
@@ -96,7 +96,7 @@ def test_a_paused_event_stays_paused_whatever_its_reason_says(inbox, shop):
     changes.pause(inbox.engine.operator, "shop")
     send(inbox, "e1")
     rewrite(inbox, row(inbox, "e1"), {"reason": {"S": "worded another way"}})
-    assert stored(inbox, "shop", "e1").lane == "held"
+    assert stored(inbox, "shop", "e1").lane == "paused"
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from webhook_inbox.model.event import new_event
 from webhook_inbox.tools import console
 from webhook_inbox.tools.admin import audit, changes, events
 from webhook_inbox.tools.console.api import Api
-from webhook_inbox.tools.console.preview import LONGEST_PREVIEW
+from webhook_inbox.tools.console.detail import LONGEST_PREVIEW
 
 FIRST = {"source": "payments", "id": "evt_1"}
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from tests.support import SHOP, deliver, items, noise, send, stored
 from webhook_inbox import App
 from webhook_inbox.errors import InboxError
-from webhook_inbox.tools.admin import keys, privacy
+from webhook_inbox.tools.admin import erasure, keys, privacy
 from webhook_inbox.tools.local import local_keys
 from webhook_inbox.tools.local.disk import FILE, Disk
 from webhook_inbox.tools.local.engine import Engine
@@ -98,7 +98,7 @@ def test_a_removed_payload_leaves_no_trace_in_the_files(inbox, restart, on_disk,
     assert all(trace in on_disk() for trace in traces)
 
     if how == "erase":
-        privacy.erase(inbox.engine.operator, privacy.search(inbox.engine.operator, PERSON))
+        erasure.erase(inbox.engine.operator, privacy.search(inbox.engine.operator, PERSON))
     else:
         inbox.advance("2d")
 
@@ -116,7 +116,7 @@ def test_nothing_of_a_pulled_event_reaches_the_disk(inbox, inbox_project, restar
     own = send(inbox, "own")
     body = json.dumps({"email": PERSON, "filler": noise(100_000)}).encode()
 
-    copy(replace(own, id="from-production"), body, inbox.engine.operator)
+    copy(replace(own.record, id="from-production"), body, inbox.engine.operator)
     inbox.process()
 
     pulled = stored(inbox, "shop", "from-production")

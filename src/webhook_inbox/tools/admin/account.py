@@ -1,4 +1,4 @@
-"""What an operator's tools ask AWS about a stack and its account."""
+"""Asks AWS about a stack and its account, for an operator's tools."""
 
 import os
 from typing import Any, NamedTuple

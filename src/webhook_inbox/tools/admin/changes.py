@@ -1,29 +1,24 @@
-"""Replay, discard, pause, resume and copy."""
+"""Replays or discards one event, and pauses or resumes a source or a handler."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import islice
 
 from msgspec.structs import replace
 
 from webhook_inbox.config import Config
-from webhook_inbox.errors import InboxError
+from webhook_inbox.errors import InboxError, suggest
 from webhook_inbox.model import leases, lifecycle
-from webhook_inbox.model.control import BulkReplay, Pauses, Policy, SourcePolicies, WatchdogState
+from webhook_inbox.model.control import Pauses, Policy, SourcePolicies, WatchdogState
 from webhook_inbox.model.event_jobs import EventJobs
-from webhook_inbox.model.item import digest
 from webhook_inbox.model.job import Job
+from webhook_inbox.model.leases import StepMark
 from webhook_inbox.model.replay import replayable, replayed, why_not_replay
 from webhook_inbox.model.statuses import Status
 from webhook_inbox.runtime import scheduler
 from webhook_inbox.runtime.services import Services
-from webhook_inbox.tools.admin import rerun_steps, scheduled
-from webhook_inbox.tools.admin.events import Selection, attempts, select
-from webhook_inbox.units import DAY
+from webhook_inbox.tools.admin import scheduled
+from webhook_inbox.tools.admin.events import Selection, attempts
 
-# After this long, the same bulk replay is a new decision and not the repeat of an interrupted one.
-_RESUMABLE_FOR = DAY
 _DISCARDED_WHILE_RUNNING = "It was discarded while this attempt ran, so the handler's work may have been done."
 
 
@@ -37,26 +32,66 @@ def replay(
     step: str | None = None,
     key: str | None = None,
 ) -> EventJobs:
-    """Raises InboxError, with the reason, if the event cannot be replayed or a job has changed since it was read.
+    """Restart the event's jobs. Raise InboxError if they cannot be replayed, or have changed since they were read.
 
     With `step`, only the jobs that have that step are replayed, and it runs again.
     """
     now = services.clock()
     if step:
-        handlers, mark = rerun_steps.find(services, event, handler, step, key)
-        refusal = None
+        handlers, mark = find_step(services, event, handler, step, key)
         if mark:
             services.table.change(mark, leases.reopen)
     elif key is not None:
         raise InboxError("A key belongs to a step. Name the step too.")
+    elif refusal := why_not_replay(event, now, handler, status):
+        raise InboxError(f'"{event.record.id}" was not replayed: {refusal}.')
     else:
-        refusal, handlers = why_not_replay(event, now, handler, status), replayable(event, handler, status)
+        handlers = replayable(event, handler, status)
     rule = partial(replayed, seen=event, handlers=handlers, now=now, fresh=fresh, step=step)
-    written = None if refusal else services.table.change_event(event, rule)
+    written = services.table.change_event(event, rule)
     if written is None:
-        raise InboxError(f'"{event.record.id}" was not replayed: {refusal or "it changed in the meantime"}.')
+        raise InboxError(f'"{event.record.id}" was not replayed: it changed in the meantime.')
     scheduled.give_back_slots(services, (job for job in event.jobs.values() if job.handler in handlers))
     return written
+
+
+def keyed_step_names(jobs: Iterable[Job]) -> list[str]:
+    """Return the names of the steps with a key, which a replay skips even if it is fresh."""
+    return sorted({slot.rpartition("#")[0] for job in jobs for slot in job.keyed_steps})
+
+
+def find_step(
+    services: Services, event: EventJobs, handler: str | None, step: str, key: str | None
+) -> tuple[list[str], StepMark | None]:
+    """Return the handlers whose jobs have the step, and its mark if it has a key. Raise if it cannot run again."""
+    jobs = [job for name, job in event.jobs.items() if handler in (None, name)]
+    handlers, mark = [job.handler for job in jobs if key is None and step in job.steps], None
+    if not handlers:
+        slot = _only_slot(jobs, step) if key is None else f"{step}#{leases.step_hash(step, key)}"
+        first, own = map(services.table.load, leases.for_step(slot.rpartition("#")[2], event.record.source))
+        mark = own if own.done_by else first
+        handlers = [job.handler for job in jobs if slot in job.keyed_steps]
+        if not handlers and mark.source == event.record.source:  # The jobs have no record of skipping it.
+            handlers = [job.handler for job in jobs if job.attempts and mark.handler in ("", job.handler)]
+    if not handlers:
+        raise InboxError(f'The event\'s handlers have not run step "{step}" for that key.')
+    for name in handlers:
+        if refusal := why_not_replay(event, services.clock(), name):
+            raise InboxError(f'Step "{step}" of "{event.record.id}" cannot run again: {refusal}.')
+    return handlers, mark
+
+
+def _only_slot(jobs: Sequence[Job], step: str) -> str:
+    slots = {slot for job in jobs for slot in job.keyed_steps if slot.rpartition("#")[0] == step}
+    if len(slots) > 1:
+        raise InboxError(f'The event has step "{step}" for {len(slots)} keys. Name one with --key.')
+    if not slots:
+        names = keyed_step_names(jobs) + [name for job in jobs for name, done in job.steps.items() if not done.shared]
+        raise InboxError(
+            f'The event has no finished step "{step}".{suggest(step, names)} '
+            "If it has a key and another event ran it, add --key."
+        )
+    return slots.pop()
 
 
 def discardable(event: EventJobs, handler: str | None = None, status: Status | None = None) -> list[Job]:
@@ -78,28 +113,29 @@ def why_not_discard(event: EventJobs, handler: str | None = None, status: Status
 def discard(
     services: Services, event: EventJobs, *, handler: str | None = None, status: Status | None = None
 ) -> EventJobs:
-    """Raises InboxError, with the reason, if no job is left to discard. A running handler cannot be stopped."""
+    """End the event's open jobs, or raise InboxError if it has none. A handler that is running is not stopped."""
 
     def guard(job: Job) -> Job | None:
         if handler not in (None, job.handler) or status not in (None, job.status):
             return None
-        if job.replayed_at != event.jobs.get(job.handler, job).replayed_at:  # Someone has decided otherwise since.
+        if job.replayed_at != event.jobs.get(job.handler, job).replayed_at:  # Someone has just replayed the job.
             return None
-        if job.status == "processing":  # Its lease stands, so that no replay runs beside it.
+        if job.status == "processing":  # The lease stands, so that no replay runs beside the attempt.
             return lifecycle.fail_attempt(job, services.clock(), "lapsed", _DISCARDED_WHILE_RUNNING, 0, alive=True)
         return lifecycle.if_open(job)
 
-    refusal, config = why_not_discard(event, handler, status), _config_for(services, event.record.source)
-    discarded = None if refusal else services.store.close(event, "discarded", config, guard)
+    if refusal := why_not_discard(event, handler, status):
+        raise InboxError(f'"{event.record.id}" was not discarded: {refusal}.')
+    discarded = services.store.close(event, "discarded", _config_for(services, event.record.source), guard)
     if discarded is None:
-        raise InboxError(f'"{event.record.id}" was not discarded: {refusal or "it changed in the meantime"}.')
+        raise InboxError(f'"{event.record.id}" was not discarded: it changed in the meantime.')
     ended = {job.handler for job in discarded.jobs.values() if job.status == "discarded"}
     scheduled.give_back_slots(services, (job for job in event.jobs.values() if job.handler in ended))
     return discarded
 
 
 def _config_for(services: Services, name: str) -> Config:
-    """With the last `mask` and `retention` of a source that has left. If those are unknown, no payload is kept."""
+    """Give a source that has left inbox.toml its last `mask` and `retention`. If those are unknown, keep no payload."""
     config = services.config
     if name in config.sources:
         return config
@@ -109,68 +145,19 @@ def _config_for(services: Services, name: str) -> Config:
     )
 
 
-class ReplayPlan:
-    """What a bulk replay would do. Making one changes nothing."""
-
-    def __init__(self, services: Services, selection: Selection, limit: int | None = None) -> None:
-        self._table, self._now = services.table, services.clock()
-        # Times are left out of the key: "since 1h" means another time when it is repeated.
-        filters = (selection.source, selection.type, selection.status, selection.text, selection.handler)
-        name = digest(*(each or "" for each in filters))
-        self._journal = self._table.load(BulkReplay(pk=f"control#replay#{name}"))
-        resumed = self._journal.started_at if self._now < (self._journal.expires or 0) else None
-        self._started_at = resumed or self._now
-        self.events: list[EventJobs] = []
-        self.left_out: list[tuple[EventJobs, str]] = []
-        """Each with its reason."""
-        for event in islice(select(services, selection), limit):
-            if resumed and _has_run_since(event, selection, resumed):
-                self.left_out.append((event, "the same command replayed it before it was interrupted"))
-            elif refusal := _why_left_out(event, selection, self._now):
-                self.left_out.append((event, refusal))
-            else:
-                self.events.append(event)
-
-    @contextmanager
-    def underway(self) -> Iterator[None]:
-        """Replay `events` inside this. If it is left by an exception, the next plan leaves out what has run."""
-        expires = int(self._now + _RESUMABLE_FOR)
-        journal = self._table.change(
-            self._journal, lambda old: replace(old, started_at=self._started_at, expires=expires)
-        )
-        yield
-        if journal:
-            self._table.change(journal, lambda old: replace(old, started_at=None))
-
-
-def _why_left_out(event: EventJobs, selection: Selection, now: float) -> str | None:
-    """Replaying a handler over past events neither repeats its finished jobs nor cuts their delays short."""
-    job = event.jobs.get(selection.handler or "")
-    if job and not selection.status and job.status in ("done", "discarded", "superseded", "scheduled"):
-        return f"its job is {job.status}, which a replay of many takes only with --status {job.status}"
-    return why_not_replay(event, now, selection.handler, selection.status)
-
-
-def _has_run_since(event: EventJobs, selection: Selection, moment: float) -> bool:
-    selected = selection.handlers(event)
-    return {
-        job.status for job in event.jobs.values() if job.handler in selected and (job.replayed_at or 0) >= moment
-    } == {"done"}
-
-
 def paused(services: Services) -> tuple[str, ...]:
-    """Each as `scheduler.pause_name` writes it."""
+    """Return the names of the pauses, as `scheduler.pause_name` writes them."""
     return services.table.load(Pauses()).sources
 
 
 def pause(services: Services, source: str, handler: str | None = None) -> None:
-    """Takes effect from the processor's next batch."""
+    """Pause a source or one of its handlers, from the processor's next batch."""
     table, name = services.table, scheduler.pause_name(services.config.source(source).name, handler)
     table.change(table.load(Pauses()), lambda old: replace(old, sources=tuple(sorted({*old.sources, name}))))
 
 
 def resume(services: Services, source: str, handler: str | None = None) -> None:
-    """The first held jobs are woken now, and the watchdog goes on to the rest."""
+    """End a pause and wake its first jobs. The watchdog wakes the rest."""
     table, ended = services.table, scheduler.pause_name(source, handler)
     pauses = table.load(Pauses())
     if ended not in pauses.sources:

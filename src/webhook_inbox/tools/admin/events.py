@@ -1,8 +1,9 @@
-"""Finds events, and describes them."""
+"""Finds stored events by their ids or by filters, and describes them as JSON values."""
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -10,6 +11,8 @@ import msgspec
 from msgspec import Struct
 
 from webhook_inbox.api.app import App, type_matches
+from webhook_inbox.aws.dynamodb import attributes
+from webhook_inbox.aws.dynamodb.table import LARGEST_BATCH, Table
 from webhook_inbox.chunks import chunks
 from webhook_inbox.config import CANARY
 from webhook_inbox.errors import InboxError
@@ -23,14 +26,13 @@ from webhook_inbox.model.lifecycle import LONGEST_WAKE_DELAY
 from webhook_inbox.model.replay import why_not_replay, why_not_whole
 from webhook_inbox.model.statuses import TIMED, Status
 from webhook_inbox.payload import search
-from webhook_inbox.payload.search import may_hold
-from webhook_inbox.runtime import statuses
 from webhook_inbox.runtime.indexes import DueEntry, TimelineEntry
+from webhook_inbox.runtime.parallel import fan_out
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.units import MINUTE, iso
 
 _LARGEST_CHUNK = 100
-# Where in the due index a job of each status can be. The index holds no status.
+# The due index holds no status, so a search by status looks in each lane where such a job can be.
 _LANES: dict[Status, tuple[Lane, ...]] = {
     "received": ("ready", "retry"),
     "processing": ("ready", "retry"),
@@ -52,22 +54,22 @@ _USUAL_STATUS: dict[Lane, Status] = {
 class Selection(Struct, frozen=True, kw_only=True):
     source: str | None = None
     type: str | None = None
-    """Exact, or with `*` for any run of characters."""
+    """A type, in which `*` matches any characters."""
     status: Status | None = None
-    """A job's."""
+    """The status that one of the event's jobs must have."""
     handler: str | None = None
     routes: App | None = None
-    """With these, `handler` selects the events that its patterns match, even those that have no job for it."""
+    """If routes are given, `handler` selects the events that its patterns match, even those that have no job for it."""
     since: float | None = None
     until: float | None = None
     text: str | None = None
-    """Found anywhere in the payload, the id or a header, in any letter case or escaping."""
+    """Text that must be in the payload, the id or a header, in any letter case or escaping."""
 
     def admits_type(self, event_type: str) -> bool:
         return self.type is None or type_matches(self.type, event_type)
 
     def handlers(self, event: EventJobs) -> list[str]:
-        """Those of the event's handlers that are selected."""
+        """Return those of the event's handlers that are selected."""
         found = {name: job.status for name, job in event.jobs.items()}
         if self.routes and self.handler:
             if self.handler not in self.routes.routes_for(event.record.source, event.record.type):
@@ -122,13 +124,13 @@ def matches(services: Services, selection: Selection, event: EventJobs) -> bool:
         return False
     return (
         text is None
-        or any(may_hold(each, text) for each in (record.id, *record.headers.values()))
+        or any(search.may_hold(each, text) for each in (record.id, *record.headers.values()))
         or search.contains(services.store.body(record) or b"", text, record.content_type)
     )
 
 
 def payload_of(services: Services, record: EventRecord) -> bytes:
-    """Raises InboxError, with the reason, if it is no longer kept."""
+    """Return the event's payload. Raise InboxError, with the reason, if it is no longer kept."""
     body = services.store.body(record)
     if body is None:
         why = why_not_whole(record, services.clock()) or "its object is missing from the bucket"
@@ -137,10 +139,12 @@ def payload_of(services: Services, record: EventRecord) -> bytes:
 
 
 def timeline(services: Services, selection: Selection, expect: int = _LARGEST_CHUNK) -> Iterator[TimelineEntry]:
-    """The timeline's entries of the selected sources, times and types, latest first."""
+    """Yield the timeline's entries for the selected sources, times and types, latest first."""
     state = services.table.load(WatchdogState())
     sources = _sources(services, state, selection.source)
-    window = {"since": selection.since or 0} | ({"until": selection.until} if selection.until else {})
+    window = {"since": selection.since or 0}
+    if selection.until:
+        window["until"] = selection.until
     entries = services.indexes(state).timeline(sources, latest_first=True, expect=expect, **window)
     return (entry for entry in entries if selection.admits_type(entry.type))
 
@@ -154,7 +158,7 @@ def _read_lazily(services: Services, pks: Iterable[str], expect: int) -> Iterato
 
 
 def _due(services: Services, selection: Selection, status: Status) -> Iterator[DueEntry]:
-    """The entries of the jobs that may have this status."""
+    """Yield the due index's entries for the jobs that may have this status."""
     state = services.table.load(WatchdogState())
     _sources(services, state, selection.source)
     indexes, lanes = services.indexes(state), _LANES[status]
@@ -166,7 +170,27 @@ def _due(services: Services, selection: Selection, status: Status) -> Iterator[D
             yield from entries
         else:
             by_key = {entry.key: entry for entry in entries}
-            yield from (by_key[key] for key in statuses.may_have(services.table, list(by_key), status))
+            yield from (by_key[key] for key in _may_have(services.table, list(by_key), status))
+
+
+def _may_have(table: Table, keys: Sequence[str], status: Status) -> list[str]:
+    """Return the keys, without those of jobs that have another status. No payload is fetched."""
+    batches = list(chunks(keys, LARGEST_BATCH))
+    ruled_out = set[str]().union(*fan_out(partial(_of_another_status, table, status), batches))
+    return [key for key in keys if key not in ruled_out]
+
+
+def _of_another_status(table: Table, status: Status, keys: Sequence[str]) -> set[str]:
+    """Return the keys of jobs that have another status. A job that a throttled table leaves unread is not ruled out."""
+    wanted = {
+        "Keys": list(map(attributes.key_of_job, keys)),
+        "ProjectionExpression": "pk, sk, #status",
+        "ExpressionAttributeNames": {"#status": "status"},
+        "ConsistentRead": True,
+    }
+    found = table.client.batch_get_item(RequestItems={table.name: wanted})["Responses"].get(table.name, ())
+    jobs = map(attributes.plain, found)
+    return {attributes.job_key(job["pk"], job["sk"]) for job in jobs if job.get("status") != status}
 
 
 def _is_wanted(queue: DueQueue, selection: Selection) -> bool:
@@ -189,30 +213,32 @@ def _by_arrival(services: Services, entries: Iterable[DueEntry], expect: int) ->
 
 
 def _sources(services: Services, state: WatchdogState, only: str | None) -> list[str]:
-    """Those in inbox.toml and those that ever were, since their events remain."""
+    """Return the sources to search. Those that have left inbox.toml count too, since their events remain."""
     if only is None:
         return list(services.config.sources | state.sources)
-    return [only if only in state.sources else services.config.source(only).name]
+    if only not in state.sources:
+        services.config.source(only)  # This raises for an unknown source.
+    return [only]
 
 
 def attempts(event: EventJobs) -> int:
-    """Of all its jobs together."""
+    """Count the attempts of all the event's jobs."""
     return sum(job.attempts for job in event.jobs.values())
 
 
 def history(event: EventJobs) -> list[tuple[str, AttemptRecord]]:
-    """Every job's attempts, oldest first, each with its handler."""
+    """Return every job's attempts, oldest first, each with its handler."""
     each_jobs = ([(name, attempt) for attempt in job.history] for name, job in event.jobs.items())
     return list(heapq.merge(*each_jobs, key=lambda pair: pair[1].started_at))
 
 
 def leading_job(event: EventJobs) -> Job:
-    """The one that gives the event its status. Of several, the one with the most attempts."""
+    """Return the job that gives the event its status. If several do, return the one with the most attempts."""
     return max((job for job in event.jobs.values() if job.status == event.status), key=lambda job: job.attempts)
 
 
 def step_results(event: EventJobs) -> dict[str, str | None]:
-    """As JSON, by the step's name. Where there are named handlers, that is HANDLER/STEP."""
+    """Return each step's result as JSON. If the event has named handlers, a step is called HANDLER/STEP."""
     return {
         name if event.is_folded else f"{handler}/{name}": step.result
         for handler, job in event.jobs.items()
@@ -235,7 +261,7 @@ def summary(event: EventJobs) -> dict[str, Any]:
 
 
 def details(event: EventJobs, now: float) -> dict[str, Any]:
-    """Everything but the payload, as JSON values."""
+    """Return all that is stored about the event except its payload, as JSON values."""
     record, jobs, results = event.record, event.jobs.values(), step_results(event)
     times = _times(
         occurred_at=record.occurred_at,
@@ -275,7 +301,7 @@ def _job_details(job: Job) -> dict[str, Any]:
 
 
 def next_attempt_at(event: EventJobs) -> str | None:
-    """Of the job that is due first."""
+    """Return the time at which the first of the event's retrying or scheduled jobs starts."""
     due_at = min(filter(None, map(_next_attempt_at, event.jobs.values())), default=None)
     return iso(due_at) if due_at else None
 

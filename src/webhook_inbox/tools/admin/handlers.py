@@ -1,4 +1,4 @@
-"""The project's handlers, for the commands that name one."""
+"""Loads the project's routes, and checks a handler's name against them."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ def routes(target: Target, variables: inspection.Variables) -> App:
 
 
 def app_of(rows: list[dict[str, Any]]) -> App:
-    """The project's routes without their functions, which are only ever loaded in another process."""
+    """Build the project's routes without their functions, which are only ever loaded in another process."""
     app = App()
     for row in rows:
         app.on(row["source"], row["pattern"], name=row["name"])(ignored if row["ignored"] else id)
@@ -30,7 +30,7 @@ def check_name(app: App, handler: str, source: str | None) -> None:
 
 
 def check_takes(app: App, handler: str, event: EventJobs) -> None:
-    """A job that no route takes would wait, and raise an alarm."""
+    """Refuse an event that no route of the handler matches, since its job would wait and raise an alarm."""
     record = event.record
     check_name(app, handler, record.source)
     if handler not in app.routes_for(record.source, record.type):

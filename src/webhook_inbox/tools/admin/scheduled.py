@@ -1,4 +1,4 @@
-"""The jobs that wait for a delay, a debounce or a rate, each at the time that its handler's settings once gave."""
+"""Finds the jobs that wait for a delay, a debounce or a rate, and times them again after their settings change."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,7 +24,7 @@ _SLACK = 1.5
 
 
 def give_back_slots(services: Services, jobs: Iterable[Job]) -> None:
-    """Pass jobs as they stood before an operator ended or replayed them."""
+    """Free the jobs' slots under their rates. Pass the jobs as they stood before an operator ended or replayed them."""
     table = services.table
     for job in jobs:
         if job.has_slot and job.status == "scheduled":
@@ -33,7 +33,7 @@ def give_back_slots(services: Services, jobs: Iterable[Job]) -> None:
 
 
 def find(services: Services, handler: str | None = None) -> list[Job]:
-    """Every scheduled job, or one handler's, earliest first."""
+    """Return every scheduled job, or one handler's, earliest first."""
     indexes = services.indexes(services.table.load(WatchdogState()))
     queues = [queue for queue in _queues(indexes) if handler in (None, queue.handler)]
     entries = sorted(entry for queue in queues for entry in indexes.due(queue, expect=1000))
@@ -41,7 +41,7 @@ def find(services: Services, handler: str | None = None) -> list[Job]:
 
 
 def retime(services: Services, jobs: Sequence[Job]) -> Iterator[int]:
-    """Hand the jobs back to the processor, which times them again. Yields how many it has, a chunk at a time."""
+    """Hand the jobs back to the processor, which times them again. Yield how many each chunk had."""
     table = services.table
     for name in {job.limits_name for job in jobs}:
         table.change(table.load(rates.for_handler(name)), rates.end_line)
@@ -54,7 +54,7 @@ def retime(services: Services, jobs: Sequence[Job]) -> Iterator[int]:
 
 
 def outdated(services: Services, routes: list[dict[str, Any]]) -> list[str]:
-    """The handlers with jobs that wait longer than `routes`, as `inspection.routes` gives them, would have them."""
+    """Return the handlers whose jobs wait longer than their settings need. `routes` is from `inspection.routes`."""
     app, indexes = handlers.app_of(routes), services.indexes(services.table.load(WatchdogState()))
     settings = {(row["source"], row["name"], row["pattern"]): row for row in routes}
     late, lines = set[str](), defaultdict[tuple[str, str, float | None], list[float]](list)
@@ -78,14 +78,14 @@ def _latest_start(job: Job, route: dict[str, Any]) -> float:
 
 
 def _is_too_slow(slots: list[float], rate: float | None, now: float) -> bool:
-    """A full sample may have other jobs ahead of it, so it is measured from its own first slot."""
+    """Return whether slots are too far apart. A full sample may have jobs ahead of it, so its first slot is used."""
     begins = min(slots) if len(slots) >= _SAMPLE else now
     needed = len(slots) / rate if rate else 0
     return max(slots) - begins > needed * _SLACK + MINUTE
 
 
 def _queues(indexes: Indexes) -> list[DueQueue]:
-    """A retry that waits for its slot is scheduled too."""
+    """Return the queues that can hold scheduled jobs. A retry that waits for its slot is scheduled too."""
     return [queue for queue in indexes.queues() if queue.lane in ("scheduled", "retry") and queue.handler]
 
 

@@ -1,4 +1,4 @@
-"""The inbox's health now, judged as the watchdog judges it."""
+"""Reports the inbox's health now, with the watchdog's own checks."""
 
 from collections import Counter
 from contextlib import suppress

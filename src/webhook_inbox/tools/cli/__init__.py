@@ -10,7 +10,7 @@ import click
 from webhook_inbox.errors import ConfigError, InboxError, suggest
 from webhook_inbox.tools import SHORT_KEY_WARNING
 
-# Each command's module and summary. Its function's docstring continues the summary.
+# Each command has a module and a summary. In --help, its function's docstring continues the summary.
 SECTIONS = {
     "Build": {
         "init": ("project", "Create a new project that is ready to deploy."),
@@ -36,7 +36,7 @@ SECTIONS = {
         "list": ("events", "List events, latest first."),
         "tail": ("events", "Follow events as they arrive and finish."),
         "show": ("events", "Show one event and its attempts."),
-        "audit": ("audit", "List who changed what, latest first."),
+        "audit": ("events", "List who changed what, latest first."),
         "console": ("console", "Open the web console on this machine."),
     },
     "Repair": {

@@ -1,7 +1,8 @@
-"""replay, retime, discard, pause, resume and pull."""
+"""The commands `replay`, `retime`, `discard`, `pause`, `resume` and `pull`."""
 
 import json
 from collections import Counter
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,7 @@ from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.model.job import Job
 from webhook_inbox.model.replay import replayable, why_not_replay
 from webhook_inbox.runtime.scheduler import pause_name
-from webhook_inbox.tools.admin import audit, bulk, changes, events, handlers, rerun_steps, scheduled
+from webhook_inbox.tools.admin import audit, bulk, changes, events, handlers, scheduled
 from webhook_inbox.tools.admin.bulk import Apply
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
@@ -38,10 +39,16 @@ _one_or_many = options.together(
         show_default=True,
         help="Change at most this many events a second.",
     ),
-    click.option("--dry-run", is_flag=True, help="Show what would change, and stop."),
+    options.dry_run_option,
     options.yes_option,
     options.on_stack,
 )
+
+
+def _tally(heading: str, kinds: Iterable[str]) -> str:
+    """Return a sentence of the heading, followed by how many there are of each kind."""
+    counts = ", ".join(f"{number:,} {kind}" for kind, number in Counter(kinds).items())
+    return f"{heading}: {counts}." if counts else f"{heading}."
 
 
 class _Change:
@@ -54,7 +61,8 @@ class _Change:
         )
         self.is_bulk = not self._event
         filters = {name for name, value in arguments.items() if value is not None}
-        if not (filters if self.is_bulk else len(self._event) == 2 and filters <= {"handler"}):
+        names_one = len(self._event) == 2 and filters <= {"handler"}
+        if not (names_one or (self.is_bulk and filters)):
             raise click.UsageError("Name one event as SOURCE ID, or choose many with filters such as --status.")
         self.selection = options.selection_of(target, arguments)
         options.begin_change(target)
@@ -74,12 +82,11 @@ class _Change:
         output.result(self._as_json, events.summary(event), f"{done} {record.source} {record.id}{jobs}.")
 
     def agreed(self, found: list[EventJobs], left_out: list[tuple[EventJobs, str]]) -> bool:
-        """Show the preview, and ask."""
+        """Show what would change, and return whether to go on. Raise if the operator says no."""
         for reason, number in Counter(reason for _, reason in left_out).items():
             output.note(f"Leaving out {plural(number)}: {reason}.", "yellow")
         tabulate(found[:_PREVIEWED], err=True)
-        counts = ", ".join(f"{number:,} {kind}" for kind, number in Counter(map(self._kind, found)).items())
-        summary = f"{plural(len(found))} to {self._verb}{': ' if counts else ''}{counts}."
+        summary = _tally(f"{plural(len(found))} to {self._verb}", map(self._kind, found))
         if self._dry_run or not found:
             output.result(self._as_json, self._counts(len(found), 0, len(left_out)), summary)
             return False
@@ -98,8 +105,10 @@ class _Change:
         try:
             with output.progress(f"{self._verb.title()}ing", len(found)) as advance:
                 for refusal in bulk.in_turn(found, apply, self._rate):
-                    changed += refusal is None
-                    refusals += [refusal] if refusal else []
+                    if refusal:
+                        refusals.append(refusal)
+                    else:
+                        changed += 1
                     advance()
         except KeyboardInterrupt:
             raise InboxError(f"Stopped after {plural(changed)}. The same command does the rest.") from None
@@ -141,7 +150,7 @@ def replay(target: Target, fresh: bool, step: str | None, key: str | None, **arg
             handlers.check_takes(_routes(target), handler, event)
         refusal, touched = why_not_replay(event, services.clock(), handler), replayable(event, handler)
         if step:
-            refusal, touched = None, rerun_steps.find(services, event, handler, step, key)[0]
+            refusal, touched = None, changes.find_step(services, event, handler, step, key)[0]
         change.one(event, refusal, touched, apply)
         if fresh:
             _name_keyed_steps(target, [job for name, job in event.jobs.items() if name in touched], step)
@@ -149,7 +158,7 @@ def replay(target: Target, fresh: bool, step: str | None, key: str | None, **arg
     routes = None
     if handler:
         handlers.check_name(routes := _routes(target), handler, change.selection.source)
-    plan = changes.ReplayPlan(services, replace(change.selection, routes=routes), change.limit)
+    plan = bulk.ReplayPlan(services, replace(change.selection, routes=routes), change.limit)
     if fresh:
         jobs = [job for event in plan.events for name, job in event.jobs.items() if handler in (None, name)]
         _name_keyed_steps(target, jobs)
@@ -159,14 +168,14 @@ def replay(target: Target, fresh: bool, step: str | None, key: str | None, **arg
 
 
 def _name_keyed_steps(target: Target, jobs: list[Job], but: str | None = None) -> None:
-    if names := [json.dumps(name) for name in rerun_steps.keyed_names(jobs) if name != but]:
+    if names := [json.dumps(name) for name in changes.keyed_step_names(jobs) if name != but]:
         again = target.command("replay SOURCE ID --step NAME")
         output.note(f"--fresh skips the steps that have a key: {', '.join(names)}. {again} runs one again.", "yellow")
 
 
 @click.command()
 @options.handler_option
-@click.option("--dry-run", is_flag=True, help="Show what would change, and stop.")
+@options.dry_run_option
 @options.yes_option
 @options.on_stack
 def retime(target: Target, as_json: bool, handler: str | None, dry_run: bool, yes: bool) -> None:
@@ -177,8 +186,7 @@ def retime(target: Target, as_json: bool, handler: str | None, dry_run: bool, ye
     jobs, retimed = scheduled.find(target.services, handler), 0
     if handler is not None and not jobs:
         handlers.check_name(_routes(target), handler, None)
-    counts = ", ".join(f"{number:,} of {name}" for name, number in Counter(job.handler for job in jobs).items())
-    summary = f"{plural(len(jobs), 'scheduled job')} to time again{': ' if counts else ''}{counts}."
+    summary = _tally(f"{plural(len(jobs), 'scheduled job')} to time again", (f"of {job.handler}" for job in jobs))
     if dry_run or not jobs:
         output.result(as_json, {"selected": len(jobs), "retimed": 0}, summary)
         return
@@ -259,8 +267,9 @@ def resume(target: Target, as_json: bool, source: str, handler: str | None) -> N
     else:
         text = f"Resumed {_title(source, handler)}. The events that were held run now, oldest first."
     output.result(as_json, _pause_state(source, handler, paused=bool(handler) and source in before), text)
-    for other in () if handler else changes.paused_handlers(before, source):
-        output.note(f"Handler {other} stays paused until {_resume_command(target, source, other)}.", "yellow")
+    if handler is None:
+        for other in changes.paused_handlers(before, source):
+            output.note(f"Handler {other} stays paused until {_resume_command(target, source, other)}.", "yellow")
 
 
 def _routes(target: Target) -> App:
@@ -281,7 +290,9 @@ def _resume_command(target: Target, source: str, handler: str | None = None) -> 
 
 
 def _pause_state(source: str, handler: str | None, *, paused: bool) -> dict[str, object]:
-    return {"source": source, **({"handler": handler} if handler else {}), "paused": paused}
+    if handler:
+        return {"source": source, "handler": handler, "paused": paused}
+    return {"source": source, "paused": paused}
 
 
 @click.command()

@@ -1,6 +1,7 @@
-"""list, tail and show."""
+"""The commands that look at events and their history: `list`, `tail`, `show` and `audit`."""
 
 import json
+import math
 import sys
 import time
 from collections.abc import Sequence
@@ -9,25 +10,29 @@ from itertools import islice
 from typing import Any
 
 import click
+import msgspec
+from msgspec.structs import replace
 
 from webhook_inbox.model.event_jobs import EventJobs
+from webhook_inbox.model.statuses import UNFINISHED
+from webhook_inbox.runtime.services import Services
 from webhook_inbox.tools.admin import events
-from webhook_inbox.tools.admin.tail import Tail
+from webhook_inbox.tools.admin.audit import AuditRow, entries
+from webhook_inbox.tools.admin.events import Selection, matches, read, timeline
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
-from webhook_inbox.tools.cli.output import Cell
+from webhook_inbox.tools.cli.output import Cell, when
 from webhook_inbox.units import iso
 
 _HEADINGS = ("Received (UTC)", "Source", "Id", "Type", "Status", "Attempts")
-# A screenful.
+# By default, a list fills about one screen.
 _LISTED = 50
 _TAIL_STARTS_WITH = 10
 _LOOK_EVERY = 1
-
-
-def when(moment: str | None, otherwise: str = "never") -> str:
-    """An ISO time, to the second."""
-    return f"{moment[:19]}Z" if moment else otherwise
+# An event is dated by its arrival, and one that was spooled reaches the table at the watchdog's next run.
+_LATE_BY = 90
+# Each look reads every unfinished event that is being followed, so the oldest are let go.
+_MOST_FOLLOWED = 1000
 
 
 def _status(status: str) -> Cell:
@@ -41,7 +46,7 @@ def row(event: EventJobs) -> list[Cell]:
 
 
 def _jobs(event: EventJobs) -> str:
-    """Empty for an ordinary event."""
+    """List the statuses of the event's jobs, or return nothing if it has only a folded job."""
     if event.is_folded:
         return ""
     return " ".join(f"{job.handler}:{job.status}" for job in event.jobs.values())
@@ -80,6 +85,42 @@ def list_events(target: Target, as_json: bool, limit: int, **filters: Any) -> No
             output.note("--handler takes a name from the Name column of `inbox check`, and not a function's name.")
     elif len(found) == limit and output.on_terminal():
         output.note(f"These are the first {limit}. Raise --limit to see any more.")
+
+
+class Tail:
+    """Follows events as they arrive and change."""
+
+    def __init__(self, services: Services, selection: Selection) -> None:
+        self._services, self._selection = services, selection
+        self._started_at = self._looked_at = services.clock()
+        self._met: set[str] = set()
+        self._unfinished: dict[str, EventJobs | None] = {}
+
+    def follow(self, event: EventJobs) -> None:
+        """Report what becomes of an event that has been shown already."""
+        self._met.add(event.record.pk)
+        if _is_unfinished(event):
+            self._unfinished[event.record.pk] = event
+
+    def look(self) -> list[EventJobs]:
+        """Return the events that have come since the last look, and those whose jobs' statuses or attempts changed."""
+        services, since = self._services, max(self._started_at - 0.001, self._looked_at - _LATE_BY)
+        self._looked_at = services.clock()
+        recent = [entry.pk for entry in timeline(services, replace(self._selection, since=since))][::-1]
+        before = self._unfinished | {pk: None for pk in recent if pk not in self._met}
+        events = read(services, before)
+        self._met = set(recent)
+        self._unfinished = {event.record.pk: event for event in list(filter(_is_unfinished, events))[-_MOST_FOLLOWED:]}
+        changed = (event for event in events if _state(event) != _state(before[event.record.pk]))
+        return [event for event in changed if matches(services, self._selection, event)]
+
+
+def _is_unfinished(event: EventJobs) -> bool:
+    return any(job.status in UNFINISHED for job in event.jobs.values())
+
+
+def _state(event: EventJobs | None) -> object:
+    return event and {name: (job.status, job.attempts) for name, job in event.jobs.items()}
 
 
 @click.command()
@@ -136,7 +177,7 @@ def _describe(details: dict[str, Any], *, by_handler: bool) -> None:
     history, steps, headers, not_kept, jobs = (
         details.pop(name) for name in ("history", "steps", "headers", "results_not_kept", "jobs")
     )
-    if by_handler:  # Each job has its own.
+    if by_handler:  # The table of jobs shows these two for each job.
         del details["idempotency_key"], details["reason"]
     fields = {name.replace("_", " "): value for name, value in details.items() if value not in (None, "")}
     fields |= {f"header {name}": value for name, value in headers.items()}
@@ -150,10 +191,15 @@ def _describe(details: dict[str, Any], *, by_handler: bool) -> None:
         output.table(headings, [_job_row(name, job) for name, job in jobs.items()])
     if history:
         output.say("")
-    output.table(
-        (*["Handler"] * by_handler, "Attempt", "Started (UTC)", "Took", "Outcome", "Error"),
-        [[*[each["handler"]] * by_handler, *_attempt_row(each)] for each in history],
-    )
+        _list_attempts(history, by_handler=by_handler)
+
+
+def _list_attempts(history: list[dict[str, Any]], *, by_handler: bool) -> None:
+    headings = ("Attempt", "Started (UTC)", "Took", "Outcome", "Error")
+    if by_handler:
+        output.table(("Handler", *headings), [[each["handler"], *_attempt_row(each)] for each in history])
+    else:
+        output.table(headings, list(map(_attempt_row, history)))
 
 
 def _job_row(name: str, job: dict[str, Any]) -> list[Cell]:
@@ -170,3 +216,23 @@ def _attempt_row(attempt: dict[str, Any]) -> list[Cell]:
         outcome,
         attempt["error"],
     ]
+
+
+@click.command()
+@options.window_options
+@options.on_stack
+def audit(target: Target, as_json: bool, **window: Any) -> None:
+    """Each entry is kept for 400 days."""
+    selection = options.selection_of(target, window)
+    rows = list(entries(target, selection.since or 0, selection.until or math.inf))
+    if as_json:
+        for row in rows:
+            output.emit(msgspec.to_builtins(row))
+    elif rows:
+        output.table(("Time (UTC)", "Command", "Count", "Source", "Name", "From", "Who"), list(map(_cells, rows)))
+    else:
+        output.note("No change is on record for that time.")
+
+
+def _cells(row: AuditRow) -> list[str]:
+    return [when(row.at), row.command, str(row.count), row.source or "-", row.name or "-", row.via, row.actor]

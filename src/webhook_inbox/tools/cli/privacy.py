@@ -1,4 +1,4 @@
-"""export and erase."""
+"""The commands `export` and `erase`."""
 
 import base64
 import json
@@ -11,19 +11,19 @@ import click
 
 from webhook_inbox import payload
 from webhook_inbox.payload.forms import as_json_value
-from webhook_inbox.tools.admin import audit, events, privacy, quarantine
+from webhook_inbox.tools.admin import audit, erasure, events, privacy, quarantine
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
-from webhook_inbox.tools.cli.events import row, when
-from webhook_inbox.tools.cli.output import plural
+from webhook_inbox.tools.cli.events import row
+from webhook_inbox.tools.cli.output import plural, when
 from webhook_inbox.units import DAY, MINUTE, iso
 
-# What AWS keeps beyond our reach, and for how long.
+# The table's stream and its backups keep erased data for this long, and nothing can delete it from them.
 _STREAM_KEEPS = DAY
 _BACKUPS_KEEP = 35 * DAY
-# The watchdog takes a body that no event names once it is six minutes old.
+# The watchdog deletes a body that no event names once it is six minutes old.
 _ORPHAN_GONE_WITHIN = 10 * MINUTE
-# Enough to see that the text is one person's and not everybody's.
+# This many matches are enough to show whether the text is one person's or everybody's.
 _PREVIEWED = 20
 _FIELDS_SHOWN = 5
 _UNVERIFIED = (
@@ -120,7 +120,7 @@ def _body_field(body: bytes | None) -> dict[str, str | None]:
 
 
 def _contents(content_type: str, body: bytes) -> dict[str, Any]:
-    """The fields and files of a body that is not plain JSON, so that the export can be read without its parser."""
+    """Return the fields and files of a body that is not plain JSON, so that a reader of the export needs no parser."""
     contents: dict[str, Any] = {}
     with suppress(payload.Unreadable):
         if files := payload.files(body, content_type):
@@ -153,7 +153,7 @@ def erase(target: Target, as_json: bool, text: str, fields: tuple[str, ...], dry
         output.note(_UNVERIFIED, "yellow")
     output.confirm("Erase them whole? This cannot be undone.", yes)
     with output.progress("Erasing", len(records)) as advance:
-        unfinished = privacy.erase(target.services, found, advance)
+        unfinished = erasure.erase(target.services, found, advance)
     now = target.services.clock()
     receipt = {
         "found": len(records),
@@ -176,7 +176,7 @@ def erase(target: Target, as_json: bool, text: str, fields: tuple[str, ...], dry
 
 
 def _print_receipt(receipt: dict[str, Any], *, is_local: bool) -> None:
-    """It does not name the person, so that it can be kept."""
+    """Print the receipt. It does not name the person, so the operator may keep it."""
     erased = plural(receipt["erased"]) + _and_others(receipt["results_erased"], receipt["requests_deleted"])
     output.say(f"Erased {erased} from stack {receipt['stack']} at {when(receipt['erased_at'])}.")
     if not is_local:

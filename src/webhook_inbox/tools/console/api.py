@@ -1,4 +1,4 @@
-"""Lists the calls that the page can make, and answers those about sources and the audit trail.
+"""Lists the calls that the page can make, and answers those about a source's health, traffic and pauses.
 
 Each call takes the target and the page's values. It returns bytes, or a value that is sent as JSON.
 """
@@ -16,13 +16,13 @@ from webhook_inbox.api.app import App
 from webhook_inbox.aws.clients import Clients
 from webhook_inbox.runtime.parallel import fan_out
 from webhook_inbox.runtime.telemetry import NAMESPACE
-from webhook_inbox.tools.admin import status
+from webhook_inbox.tools.admin import audit, changes, handlers, status
 from webhook_inbox.tools.admin.target import Target
-from webhook_inbox.tools.console import detail, listing, pauses, refused
+from webhook_inbox.tools.console import detail, listing, refused
 from webhook_inbox.tools.console.bulk import BulkChanges
 from webhook_inbox.tools.console.catch_up import CatchUps
 from webhook_inbox.tools.console.connection import Routes
-from webhook_inbox.tools.console.queries import Query, Span, read
+from webhook_inbox.tools.console.queries import OfSource, Query, Span, read
 from webhook_inbox.units import HOUR, MINUTE, seconds
 
 Call = Callable[[Target, Query], object]
@@ -37,7 +37,7 @@ class Api:
         self.reads: dict[str, Call] = {
             "GET /api/status": partial(_health, routes),
             "GET /api/traffic": _traffic,
-            "GET /api/handlers": partial(pauses.handlers_of, routes),
+            "GET /api/handlers": partial(_handlers_of, routes),
             "GET /api/events": listing.selected,
             "GET /api/count": listing.count,
             "POST /api/rows": listing.rows,
@@ -53,8 +53,8 @@ class Api:
             "POST /api/replay": detail.replay,
             "POST /api/discard": detail.discard,
             "POST /api/bulk/start": self.bulk.start,
-            "POST /api/pause": partial(pauses.pause, routes),
-            "POST /api/resume": pauses.resume,
+            "POST /api/pause": partial(_pause, routes),
+            "POST /api/resume": _resume,
             "POST /api/quarantine/retry": refused.retry,
             "POST /api/quarantine/clear": refused.clear,
             "POST /api/catch-up": catch_ups.start,
@@ -113,3 +113,26 @@ def _accepted(clients: Clients, stack: str, source: str, starts: range) -> list[
     for point in reply["Datapoints"]:
         counts[int(point["Timestamp"].timestamp() - starts.start) // starts.step] += round(point["Sum"])
     return counts
+
+
+class Scope(OfSource):
+    handler: str | None = None
+
+
+def _handlers_of(routes: Routes, target: Target, query: Query) -> list[str]:
+    source = read(query, OfSource).source
+    return sorted({each.handler for each in routes.of(target).routes if each.source == source and not each.is_ignored})
+
+
+def _pause(routes: Routes, target: Target, query: Query) -> None:
+    scope = read(query, Scope)
+    if scope.handler:
+        handlers.check_name(routes.of(target), scope.handler, scope.source)
+    changes.pause(target.services, scope.source, scope.handler)
+    audit.record(target, "pause", 1, source=scope.source, name=scope.handler, via="console")
+
+
+def _resume(target: Target, query: Query) -> None:
+    scope = read(query, Scope)
+    changes.resume(target.services, scope.source, scope.handler)
+    audit.record(target, "resume", 1, source=scope.source, name=scope.handler, via="console")

@@ -1,10 +1,10 @@
-"""The calls that replay or discard all that the filters select. What is changed is what was counted, and no more."""
+"""The console's calls that replay or discard many events. They change only the events that were counted."""
 
 import secrets
 import threading
 from collections import Counter
 from collections.abc import Generator
-from contextlib import closing, nullcontext
+from contextlib import closing
 from functools import partial
 from typing import Any, Literal
 
@@ -16,9 +16,8 @@ from webhook_inbox.runtime.scheduler import is_paused
 from webhook_inbox.tools.admin import audit, bulk, changes
 from webhook_inbox.tools.admin.events import Selection
 from webhook_inbox.tools.admin.target import Target
-from webhook_inbox.tools.console.background import Report, noting_errors
 from webhook_inbox.tools.console.connection import Routes
-from webhook_inbox.tools.console.queries import Filters, Query, read
+from webhook_inbox.tools.console.queries import Filters, Query, Report, noting_errors, read
 
 Action = Literal["replay", "discard"]
 
@@ -37,14 +36,15 @@ class Progress(Report):
     total: int
     changed: int = 0
     refused: int = 0
-    """Those that had changed since they were counted."""
+    """How many events were left alone, because they had changed since they were counted."""
     is_stopping: bool = False
 
 
 class _Plan:
     def __init__(self, target: Target, action: Action, selection: Selection) -> None:
         self.id, self.action, self._selection = secrets.token_hex(8), action, selection
-        self._found = (changes.ReplayPlan if action == "replay" else bulk.DiscardPlan)(target.services, selection)
+        kind = bulk.ReplayPlan if action == "replay" else bulk.DiscardPlan
+        self._found = kind(target.services, selection)
         self.events = self._found.events
 
     def described(self, target: Target) -> dict[str, Any]:
@@ -64,10 +64,12 @@ class _Plan:
         }
 
     def run(self, target: Target, fresh: bool) -> Generator[str | None, None, None]:
-        change = partial(changes.replay, fresh=fresh) if self.action == "replay" else changes.discard
-        apply = partial(change, target.services, handler=self._selection.handler, status=self._selection.status)
-        with self._found.underway() if isinstance(self._found, changes.ReplayPlan) else nullcontext():
-            yield from bulk.in_turn(self.events, apply)
+        only: dict[str, Any] = {"handler": self._selection.handler, "status": self._selection.status}
+        if isinstance(self._found, bulk.ReplayPlan):
+            with self._found.underway():
+                yield from bulk.in_turn(self.events, partial(changes.replay, target.services, fresh=fresh, **only))
+        else:
+            yield from bulk.in_turn(self.events, partial(changes.discard, target.services, **only))
 
     def record(self, target: Target, count: int) -> None:
         selection = self._selection
@@ -75,7 +77,7 @@ class _Plan:
 
 
 class BulkChanges:
-    """One at a time, in a thread, so that closing the page does not leave it half done."""
+    """Runs one bulk change at a time. It uses a thread, so that closing the page does not leave a change half done."""
 
     def __init__(self, routes: Routes) -> None:
         self._routes, self._lock = routes, threading.Lock()
@@ -107,7 +109,7 @@ class BulkChanges:
         return self._progress
 
     def stop(self) -> None:
-        """It returns once the audit trail has what was done."""
+        """Stop the change that is under way, and return once the audit trail has what was done."""
         with self._lock:
             if self._progress and self._thread:
                 self._progress.is_stopping = True
@@ -117,8 +119,10 @@ class BulkChanges:
 def _run(target: Target, plan: _Plan, fresh: bool, progress: Progress) -> None:
     with noting_errors(progress), closing(plan.run(target, fresh)) as refusals:
         for refusal in refusals:
-            progress.changed += refusal is None
-            progress.refused += refusal is not None
+            if refusal:
+                progress.refused += 1
+            else:
+                progress.changed += 1
             if progress.is_stopping and progress.changed + progress.refused < progress.total:
                 break
     with noting_errors(progress):

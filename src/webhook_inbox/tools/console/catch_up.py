@@ -14,8 +14,7 @@ from webhook_inbox.config import Source
 from webhook_inbox.errors import InboxError
 from webhook_inbox.tools.admin import audit
 from webhook_inbox.tools.admin.target import Target
-from webhook_inbox.tools.console.background import Report, noting_errors
-from webhook_inbox.tools.console.queries import Filters, OfSource, Query, read
+from webhook_inbox.tools.console.queries import Filters, OfSource, Query, Report, noting_errors, read
 
 # Reading a run's progress once a second is often enough for someone who is watching.
 _LOOK_EVERY = 1.0

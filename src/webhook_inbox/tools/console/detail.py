@@ -1,5 +1,6 @@
-"""The calls about one event: all that is known of it, its downloads, and its replay or discard."""
+"""The console's calls that show, download, replay and discard one event."""
 
+from contextlib import suppress
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -9,12 +10,15 @@ from webhook_inbox.errors import InboxError
 from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.model.item import digest
 from webhook_inbox.model.replay import replayable, why_not_replay
+from webhook_inbox.payload.json_body import text_of
 from webhook_inbox.runtime.scheduler import is_paused
 from webhook_inbox.tools.admin import audit, changes, events
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.console.connection import Routes
-from webhook_inbox.tools.console.preview import preview
 from webhook_inbox.tools.console.queries import Named, Query, read
+
+# A browser colours and lays out this many characters without a pause. The whole payload can be downloaded.
+LONGEST_PREVIEW = 64 * 1024
 
 
 class FileOf(Named):
@@ -45,8 +49,39 @@ def event(routes: Routes, target: Target, query: Query) -> dict[str, Any]:
     }
 
 
+def preview(body: bytes, content_type: str) -> dict[str, Any]:
+    """Describe a payload for a person. `data` is what a handler gets, as text, since JavaScript would round numbers."""
+    try:
+        payload.parse(body, content_type)
+        data, files, why = payload.as_json(body, content_type), payload.files(body, content_type), None
+    except payload.Unreadable as error:
+        data, files, why = None, [], str(error)
+    return {
+        "size": len(body),
+        "data": data and _excerpt(data),
+        "unreadable": why,
+        "as_sent": _excerpt(_text(body, content_type)),
+        "files": [
+            {"name": each.name, "filename": each.filename, "content_type": each.content_type, "size": len(each.body)}
+            for each in files
+        ],
+    }
+
+
+def _text(body: bytes, content_type: str) -> str:
+    with suppress(payload.Unreadable):
+        return text_of(body, content_type)
+    return body.decode(errors="backslashreplace")
+
+
+def _excerpt(text: str) -> dict[str, Any]:
+    # Half of an emoji has no UTF-8, and is written as JSON would escape it.
+    shown = text[:LONGEST_PREVIEW].encode(errors="backslashreplace").decode()
+    return {"text": shown, "is_cut": len(text) > LONGEST_PREVIEW}
+
+
 def _choices(event: EventJobs, now: float, handler: str | None = None) -> dict[str, Any]:
-    """The handlers whose jobs each button would touch."""
+    """Return the handlers whose jobs each of the page's buttons would change."""
     refusal = why_not_replay(event, now, handler)
     discardable = [] if changes.why_not_discard(event, handler) else changes.discardable(event, handler)
     return {

@@ -1,4 +1,4 @@
-"""The calls behind the lists of events and of changes."""
+"""The console's calls that list events and the audit trail."""
 
 from itertools import islice
 from typing import Annotated, Any
@@ -11,7 +11,7 @@ from webhook_inbox.tools.admin import audit, events
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.console.queries import LONGEST_LIST, Filters, Named, Page, Query, read
 
-# Counting reads each event. The count before a bulk change has no such limit.
+# A list is counted only this far, since counting reads each event. The count before a bulk change has no limit.
 COUNTED_UP_TO = 1000
 
 
@@ -33,7 +33,7 @@ def count(target: Target, query: Query) -> dict[str, Any]:
 
 
 def rows(target: Target, query: Query) -> list[dict[str, Any]]:
-    """A search's results as they are now, which costs far less than searching again."""
+    """Read a search's results as they are now, which costs far less than searching again."""
     keys = [event_key(each.source, each.id) for each in read(query, Shown).events]
     return list(map(row, events.read(target.services, keys)))
 

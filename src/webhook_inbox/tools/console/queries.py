@@ -1,13 +1,17 @@
-"""Declares the values that the page sends with its calls, and checks them."""
+"""Declares the values that the page sends with its calls, and the reports that it polls for."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 
+from webhook_inbox.aws.clients import AWS_ERRORS
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.model.statuses import Status
+from webhook_inbox.tools.admin.aws_errors import explain
 from webhook_inbox.tools.admin.events import Selection
 from webhook_inbox.units import seconds
 
@@ -68,3 +72,20 @@ class Named(OfSource):
 def read(query: Query, shape: type[T]) -> T:
     """Convert the page's values into `shape`, treating an empty field of a form as absent."""
     return msgspec.convert({name: value for name, value in query.items() if value != ""}, shape, strict=False)
+
+
+class Report(Struct, kw_only=True):
+    """How work that goes on in a thread tells the page that it has ended."""
+
+    error: str | None = None
+    is_over: bool = False
+
+
+@contextmanager
+def noting_errors(report: Report) -> Iterator[None]:
+    try:
+        yield
+    except AWS_ERRORS as error:
+        report.error = explain(error)
+    except Exception as error:  # No caller is left to tell, and the page waits for the end.
+        report.error = str(error) or repr(error)

@@ -1,0 +1,137 @@
+"""Erases the data that a search for one person has found."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from webhook_inbox.aws.dynamodb.table import Marker, Table
+from webhook_inbox.aws.s3 import new_key
+from webhook_inbox.model import erasures, event_jobs, leases, lifecycle, retention
+from webhook_inbox.model.debounce import Window
+from webhook_inbox.model.event import EventRecord
+from webhook_inbox.model.event_jobs import EventJobs, IncomingEvent
+from webhook_inbox.model.leases import StepMark
+from webhook_inbox.model.replay import why_not_replay
+from webhook_inbox.payload.search import matches_in
+from webhook_inbox.quarantine import traces
+from webhook_inbox.quarantine.store import claimed_events
+from webhook_inbox.runtime import ingestion
+from webhook_inbox.runtime.services import Services
+from webhook_inbox.runtime.store import Store
+from webhook_inbox.senders.engine import LARGEST_BODY
+from webhook_inbox.tools.admin import changes, quarantine, scheduled
+from webhook_inbox.tools.admin.privacy import Progress, SearchResult, keyed_steps
+
+
+def erase(services: Services, found: SearchResult, progress: Progress = lambda: None) -> list[EventRecord]:
+    """Erase all that was found, and return the events that were unfinished or failed, and so will never be handled.
+
+    Tombstones are written before anything is deleted, so that no copy can come back. An erasure is safe to repeat.
+    """
+    store, unfinished = services.store, list[EventJobs]()
+
+    def erased(record: EventRecord) -> EventRecord:
+        return retention.erase(record, services.clock(), forget=found.is_in)
+
+    def if_theirs_erased(event: IncomingEvent) -> IncomingEvent:
+        if event.record.pk in found.matched:
+            return IncomingEvent(erased(event.record), event.fingerprint)
+        return event
+
+    spooled = [ingestion.identify(services, incoming) for events in found.spooled.values() for incoming in events]
+    records = {record.pk: record for record in (*spooled, *found.events)}
+    markers = {*found.markers, *_spooled_markers(found)}
+    _remember(services, list(records), found.results, markers)
+    if keys := {each.key for each in found.requests}:
+        _leave_traces(services, found)
+        found.overtaken = not keys <= set(quarantine.stored(services))
+        quarantine.remove(services, keys)
+    for mark in found.results:  # Results go before events, since a tombstone would not lead a second search to them.
+        store.table.change(mark, leases.erase_result)
+    for record in records.values():
+        last = _erase_event(store, record, erased)
+        if last and any(map(lifecycle.if_open, last.jobs.values())):
+            unfinished.append(last)
+        progress()
+    scheduled.give_back_slots(services, [job for event in unfinished for job in event.jobs.values()])
+    for marker in markers:
+        store.anonymise(marker, services.config.shards)
+    for key in found.spooled:
+        # Tombstones take their events' places, since the watchdog may hold a position in this object.
+        if events := services.spool.get(key):
+            services.spool.put(list(map(if_theirs_erased, events)), key)
+    for key in sorted(found.objects):
+        store.bucket.delete(key)
+    for event in unfinished:
+        _pass_on_debounce(services, event, found.windows)
+    return [replace(event.record, status=event.status) for event in unfinished]
+
+
+def _remember(services: Services, events: list[str], results: list[StepMark], markers: set[Marker]) -> None:
+    """Record what is about to be erased, so that the watchdog can erase it again after a restore."""
+    keys = [*events, *(mark.pk for mark in results), *(marker.pk for marker in markers)]
+    for record in erasures.records(keys):
+        services.store.bucket.put(new_key(erasures.FOLDER, services.clock()), record)
+
+
+def _leave_traces(services: Services, found: SearchResult) -> None:
+    """Keep catch-up and ingest from bringing back the events of the person's refused requests."""
+
+    def is_theirs(field: str, text: str) -> bool:
+        return bool(found.accepted(matches_in([(field, text)], found.text)))
+
+    for each in found.requests:
+        if source := services.config.sources.get(each.source):
+            for event in claimed_events(each.request, source, LARGEST_BODY):
+                traces.note_erased(services, source, event, is_theirs)
+
+
+def _erase_event(store: Store, record: EventRecord, erased: Callable[[EventRecord], EventRecord]) -> EventJobs | None:
+    """Replace the event with a tombstone, and return the event as it last stood."""
+    seen = list[EventJobs]()
+
+    def rule(event: EventJobs) -> EventJobs | None:
+        seen.append(event)
+        return event_jobs.with_record(event, erased(event.record))
+
+    tombstone = store.table.change_event(store.table.event(record.pk) or EventJobs.new(record), rule)
+    if tombstone is None:
+        return None
+    _erase_results_of(store.table, seen[-1])  # The event may have run a step since the search.
+    store.clean(tombstone)
+    return seen[-1]
+
+
+def _spooled_markers(found: SearchResult) -> Iterator[Marker]:
+    """Yield the markers that `ingestion.identify` has just written for the person's spooled events."""
+    for events in found.spooled.values():
+        for each in events:
+            if each.fingerprint and found.is_in(each.record.id):
+                yield Marker(each.record.source, each.fingerprint, each.record.id)
+
+
+def _erase_results_of(table: Table, event: EventJobs) -> None:
+    """Erase the kept results of the steps that the event ran. Its jobs name their marks, so no search is needed."""
+    for _, hashed in (step for job in event.jobs.values() for step in keyed_steps(job)):
+        for mark in map(table.load, leases.for_step(hashed, event.record.source)):
+            if mark.done_by == event.record.pk:
+                table.change(mark, leases.erase_result)
+
+
+def _pass_on_debounce(services: Services, erased: EventJobs, windows: Sequence[Window]) -> None:
+    """If the event was the latest of a debounced burst and had not run, run the next latest in its place.
+
+    `erased` is the event as it stood before. Call this only after all of the person's events have been erased.
+    """
+    for job in erased.jobs.values():
+        if job.debounce and lifecycle.if_open(job) and job.status != "processing":
+            joined = [each.pk for window in windows if window.latest == job.pk for each in window.members]
+            _run_latest(services, job.superseded or joined, job.handler)
+
+
+def _run_latest(services: Services, pks: Sequence[str], handler: str) -> None:
+    for event in filter(None, map(services.table.event, reversed(pks))):
+        job = event.jobs.get(handler)
+        if job and job.status == "superseded" and not why_not_replay(event, services.clock(), handler):
+            changes.replay(services, event, handler=handler)
+            return
