@@ -14,7 +14,7 @@ from tests.senders.test_docs_page import table
 from webhook_inbox import forward
 from webhook_inbox.alerts import catalogue
 from webhook_inbox.model.job import Outcome
-from webhook_inbox.model.statuses import Status
+from webhook_inbox.model.statuses import TRANSITIONS, Status
 from webhook_inbox.tools.project.cloudformation import parse_template
 
 REFERENCE = ROOT / "docs/reference"
@@ -116,7 +116,15 @@ def stack():
     ]
 
 
-GENERATED = {"python-api.md": python_api, "stack.md": stack}
+def transitions():
+    def names(*statuses):
+        return ", ".join(f"`{status}`" for status in statuses)
+
+    rows = [[each.cause, names(*each.before), names(each.after)] for each in TRANSITIONS]
+    return [table(["Cause", "From", "To"], rows).rstrip()]
+
+
+GENERATED = {"python-api.md": python_api, "statuses.md": transitions, "stack.md": stack}
 
 
 def current(name):

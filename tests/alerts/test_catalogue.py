@@ -1,5 +1,6 @@
 """One catalogue gives every alert its words. `python -m tests.alerts.test_catalogue` writes its page of the manual."""
 
+import json
 import re
 
 import pytest
@@ -133,6 +134,16 @@ def test_explain_lists_every_alert_with_no_project(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["quiet", "silent-source", "shop-inbox.silent-source"])
 def test_explain_takes_the_name_of_an_alert_or_of_its_alarm(name):
     assert explain(name).output.startswith("quiet: SOURCE went quiet\n\nNo new event has arrived")
+
+
+def test_explain_gives_a_line_of_json_for_each_alert():
+    def rows(*words):
+        printed = CliRunner().invoke(main, ["explain", *words, "--json"]).stdout
+        return [json.loads(line) for line in printed.splitlines()]
+
+    assert [row["alert"] for row in rows()] == list(CATALOGUE)
+    [failed] = rows("failed")
+    assert (failed["alarm"], failed["explanation"]) == ("failed-events", catalogue.explanation("failed"))
 
 
 def test_explain_gives_each_cause_of_an_alarm():

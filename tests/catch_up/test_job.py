@@ -46,9 +46,8 @@ def test_an_undelivered_event_runs_once_by_itself_and_resets_no_silence_clock(st
     report = status.status(inbox.engine.operator)
     assert (report.healthy, report.sources[0].last_event_at, subjects(inbox)) == (True, last_event_at, [])
     assert report.sources[0].complete_to > last_event_at
-    assert ids(each.record for each in events.select(inbox.engine.operator, events.Selection())) == ids(
-        [delivered, *missed]
-    )
+    listed = [each.record for each in events.select(inbox.engine.operator, events.Selection())]
+    assert ids(listed) == ids([delivered, *missed])
 
 
 def test_runs_do_not_pile_up_while_the_sender_asks_for_a_pause(stripe, inbox, ran):

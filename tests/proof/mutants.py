@@ -18,7 +18,6 @@ from tests.proof.mutations import PACKAGE, Importer, Switches
 
 FILES = (
     "model/*.py",
-    "aws/dynamodb/candidates.py",
     "quarantine/counters.py",
     "aws/dynamodb/table.py",
     "aws/secrets_manager.py",
@@ -26,17 +25,15 @@ FILES = (
     "quarantine/store.py",
     "quarantine/readmit.py",
     "processor/attempt.py",
-    "processor/debouncing.py",
-    "processor/locking.py",
-    "processor/pacing.py",
+    "processor/gates/*.py",
+    "processor/leasing.py",
     "processor/invoke/step_keys.py",
     "senders/verify/algorithms.py",
     "senders/verify/chains.py",
     "senders/engine.py",
     "senders/verify/fixed_urls.py",
     "senders/verify/public_keys.py",
-    "senders/verify/signed_tokens.py",
-    "senders/verify/signers.py",
+    "senders/verify/jwt.py",
     "senders/verify/verification.py",
 )
 # The quickest and most particular come first.
@@ -54,24 +51,6 @@ _FOR_MYPY, _SAVES_A_READ = "It only narrows a type", "It only saves a read"
 _SAVES_WORK, _CHECKED_TWICE = "It only saves an import or some CPU time", "Another check gives the same outcome"
 _CLAIM_REFUSES = "The job has just been set to wait, and the claim refuses such a job too"
 HARMLESS = {
-    ("aws/dynamodb/table.py", "records", "isinstance(record, EventRecord) -> True"): _FOR_MYPY,
-    ("processor/attempt.py", "claim", "self._has_slot() -> True"): _CLAIM_REFUSES,
-    ("processor/attempt.py", "claim", "self._take_turn() -> True"): _CLAIM_REFUSES,
-    (
-        "processor/attempt.py",
-        "claim",
-        "not (self._outlasts_debounce(entity_lock) and self._has_slot() and self._take_turn()) -> False",
-    ): _CLAIM_REFUSES,
-    ("processor/attempt.py", "claim", "not entity_lock or self._lock_entity(entity_lock) -> True"): _CLAIM_REFUSES,
-    ("processor/attempt.py", "_take_turn", "self._turn is not None -> True"): _CLAIM_REFUSES,
-    ("processor/attempt.py", "_lock_entity", "self._lock is not None -> True"): _CLAIM_REFUSES,
-    ("processor/attempt.py", "_has_slot", "isinstance(job, Job) -> True"): _FOR_MYPY,
-    ("processor/attempt.py", "_take_turn", "isinstance(job, Job) -> True"): _FOR_MYPY,
-    ("processor/debouncing.py", "winner", "current -> True"): _FOR_MYPY,
-    ("processor/debouncing.py", "winner", "self._join(current, window, now) -> False"): _SAVES_A_READ,
-    ("processor/debouncing.py", "_join", "waiting -> True"): _FOR_MYPY,
-    ("processor/debouncing.py", "_is_waiting", "job is not None -> True"): _FOR_MYPY,
-    ("processor/debouncing.py", "guard", "isinstance(job, Job) -> True"): _FOR_MYPY,
     ("processor/invoke/step_keys.py", "mark", "key.keep_result -> True"): _SAVES_A_READ,
     ("processor/invoke/step_keys.py", "mark", "may_keep -> True"): _SAVES_A_READ,
     ("processor/invoke/step_keys.py", "_forget_if_erased", "event := table.event(self._event.pk) -> True"): _FOR_MYPY,
@@ -86,7 +65,7 @@ HARMLESS = {
     ("senders/engine.py", "receive", "each.signed -> True"): _CHECKED_TWICE,
     ("senders/engine.py", "_answer_offer", "not offers -> False"): _SAVES_WORK,
     (
-        "senders/verify/signed_tokens.py",
+        "senders/verify/jwt.py",
         "verifies",
         "bool(_JWS.decode(token, key, algorithms=[_name(algorithm)])) -> True",
     ): _FOR_MYPY,
@@ -97,9 +76,7 @@ HARMLESS = {
     ): _CHECKED_TWICE,
     ("senders/verify/verification.py", "_check_signature", "reader.message() is None -> True"): _SAVES_WORK,
     ("senders/verify/verification.py", "_check_signature", "sender.uses_jwt -> True"): _SAVES_WORK,
-    ("senders/verify/verification.py", "_check_signature", "token := reader.token() -> True"): _FOR_MYPY,
     ("senders/verify/verification.py", "_check_time", "sender.uses_jwt -> True"): _SAVES_WORK,
-    ("senders/verify/verification.py", "_check_time", "token := reader.token() -> True"): _FOR_MYPY,
     ("senders/verify/verification.py", "_check_time", "not sender.timestamp -> False"): _SAVES_WORK,
 }
 # A test that takes this many times as long as it did, and this many seconds more, has hung.

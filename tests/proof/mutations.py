@@ -13,12 +13,8 @@ EXPRESSIONS = {
     "aws/secrets_manager.py": {"['INBOXPENDING']": "['AWSCURRENT']"},
     "model/debounce.py": {"min": "max", "sorted(members)": "members"},
     "model/rates.py": {"max(earliest_start(rate, interval), not_before)": "not_before"},
-    "processor/attempt.py": {
-        "claimed is not None": "True",
-        "self._turn is not None": "True",
-        "self._lock is not None": "True",
-    },
-    "processor/locking.py": {"self._token in locks.holders(lock)": "True"},
+    "processor/attempt.py": {"claimed is not None": "True"},
+    "processor/leasing.py": {"self._token in lease.holders": "True"},
     "senders/verify/algorithms.py": {"same(expected, signature)": "True"},
     "senders/verify/chains.py": {"verifier.verify(chain[0], chain[1:]).chain": "chain", "fnmatchcase(*pair)": "True"},
     "senders/verify/public_keys.py": {
@@ -26,7 +22,7 @@ EXPRESSIONS = {
         "key.verify(signature, message, ec.ECDSA(hashes.SHA256()))": "None",
         "key.verify(signature, message, padding.PKCS1v15(), rsa_hash(algorithm))": "None",
     },
-    "senders/verify/signed_tokens.py": {"_JWS.decode(token, key, algorithms=[_name(algorithm)])": "True"},
+    "senders/verify/jwt.py": {"_JWS.decode(token, key, algorithms=[_name(algorithm)])": "True"},
     "senders/verify/verification.py": {
         "_check_item(item, keys, now, certificates)": "None",
         "_check_signature(replace(item, key=key), now, certificates)": "None",
