@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import SHOP
+from tests.support import SHOP, send
 from webhook_inbox.model import lifecycle
 from webhook_inbox.processor.gates import GATES
 from webhook_inbox.processor.gates.gate import Answer, Gate, Hold
@@ -38,9 +38,9 @@ def test_a_new_control_takes_one_gate(inbox, app, opening_time):
     started = {}
     app.on("shop", name="ship")(lambda event: started.update({event.id: inbox.clock()}))
 
-    inbox.send("shop", "order", {"test": False}, id="early")
-    inbox.send("shop", "order", {"test": True}, id="trial")
-    inbox.send("shop", "refund", {}, id="other")
+    send(inbox, "early", type="order")
+    send(inbox, "trial", type="order", test=True)
+    send(inbox, "other", type="refund")
     early = inbox.event("shop", "early")
     assert (early.status, early.reason, early.attempts) == ("scheduled", "the shop is closed", 0)
     assert (inbox.event("shop", "trial").status, list(started)) == ("discarded", ["other"])

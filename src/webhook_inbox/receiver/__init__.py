@@ -1,1 +1,1 @@
-"""The receiver: verify each delivery, store its events and reply."""
+"""The receiver verifies each delivery, stores its events, and replies."""
