@@ -23,7 +23,7 @@ def flood(rig: Rig) -> list[Target]:
     now = time.time() - HOUR
     clients = Clients(dummy_session(), {name: each._replace(read=10) for name, each in RECEIVER.items()}, rig.url)
     receiver = Receiver(Services(rig.project.config(), rig.stack_of(rig.project), clients, clock=lambda: now))
-    genuine = rig.signed("stripe", samples.stripe_event())  # It is signed at the hour's end.
+    genuine = rig.signed("stripe", samples.stripe_event())  # The request is signed at the hour's end.
     forged = genuine | {"body": rig.signed("stripe")["body"]}
     for _ in range(_FORGERIES):
         now += HOUR / _FORGERIES

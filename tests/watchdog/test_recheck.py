@@ -3,6 +3,7 @@ from msgspec.structs import replace
 
 from tests.support import SHOP, counting, failing, minutes, objects, send, signed, stored, subjects
 from webhook_inbox.quarantine.store import Quarantine
+from webhook_inbox.runtime.cache import EARLY_REFRESH_EVERY
 from webhook_inbox.senders import Key
 from webhook_inbox.senders.declare import catalogue
 from webhook_inbox.tools.admin import keys
@@ -107,6 +108,7 @@ def test_every_sender_that_has_a_quarantine_gets_from_it_the_event_that_a_delive
     inbox.engine.set_keys(right)
     inbox.engine.watchdog({}, Invocation(600, inbox.clock))
     assert (len(sources) > 50, objects(inbox, "quarantine")) == (True, [])
+    inbox.clock.offset += EARLY_REFRESH_EVERY  # The receiver reads the keys again only this often.
     for source in (source for source in sources if source.sender.deduplicate):
         inbox.post(deliveries[source.name])
         assert inbox.log[-1]["message"] == "duplicate", source.name

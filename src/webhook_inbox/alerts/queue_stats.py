@@ -4,7 +4,7 @@ from collections import defaultdict
 from itertools import islice
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from webhook_inbox.aws import s3
@@ -17,26 +17,26 @@ from webhook_inbox.runtime.services import Services
 
 # A queue is counted up to this many jobs, so a count of this size means "at least".
 COUNTED_UP_TO = 100
-_COUNTS = ("ready", "retrying", "scheduled", "limited", "held", "failed")
-_TIMES = ("backlog_seconds", "failing_seconds", "held_seconds", "longest_wait")
+_COUNTS = ("ready", "retrying", "scheduled", "limited", "paused", "failed")
+_TIMES = ("backlog_seconds", "failing_seconds", "paused_seconds", "longest_wait")
 
 
 class QueueStats(Struct, frozen=True):
-    """The jobs of one source, or of one of its handlers, that are not done."""
+    """The jobs of one source, or of one of its handlers, that are not done. `inbox status --json` prints these."""
 
     ready: int = 0
     retrying: int = 0
     scheduled: int = 0
     limited: int = 0
     """How many jobs are waiting for their handler's `concurrency`."""
-    held: int = 0
+    paused: int = field(default=0, name="held")
     failed: int = 0
     backlog_seconds: float = 0
     """How long the oldest event that could run has been waiting."""
     failing_seconds: float = 0
     """How long the oldest failing event has been failing."""
-    held_seconds: float = 0
-    """How long a pause has held events."""
+    paused_seconds: float = field(default=0, name="held_seconds")
+    """How long the oldest paused job has been paused."""
     longest_wait: float = 0
     """How long until the last event that is not failing is due."""
     handlers: dict[str, "QueueStats"] = {}
@@ -84,7 +84,7 @@ def _of_queue(queue: DueQueue, head: DueEntry, entries: list[DueEntry], now: flo
         case "limited":
             return QueueStats(limited=count)
         case "paused":
-            return QueueStats(held=count, held_seconds=age)
+            return QueueStats(paused=count, paused_seconds=age)
     return QueueStats(failed=count)
 
 

@@ -75,7 +75,7 @@ def schedule(services: Services, source: str, every: float) -> None:
 
 
 def event_for(services: Services, request: Request) -> EventRecord:
-    """It expires even if it fails, since nobody replays or discards it."""
+    """Make the internal event that asks for a run. It expires even if it fails, since nobody would discard it."""
     now = services.clock()
     request = replace(request, base_url=services.stack.base_url, api=services.stack.api)
     return replace(

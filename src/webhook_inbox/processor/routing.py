@@ -1,20 +1,25 @@
 """Finds the route that takes a job, and deals with the jobs that no route can take now."""
 
+import math
 from collections.abc import Callable, Collection
 from enum import Enum, auto
 from functools import partial
 from typing import Any
 
 from webhook_inbox.api.app import App, Route
-from webhook_inbox.model import event_jobs, lifecycle
+from webhook_inbox.model import event_jobs, lifecycle, retention, unhandled
 from webhook_inbox.model.event import EventRecord
-from webhook_inbox.model.event_jobs import EventJobs
+from webhook_inbox.model.event_jobs import EventJobs, JobRule
 from webhook_inbox.model.job import DEFAULT_HANDLER, Job
+from webhook_inbox.model.unhandled import Unhandled
 from webhook_inbox.processor.gates import gates_for
 from webhook_inbox.processor.gates.gate import Routed
-from webhook_inbox.processor.unhandled_types import UnhandledTypes
 from webhook_inbox.runtime import scheduler
 from webhook_inbox.runtime.services import Services
+from webhook_inbox.units import HOUR
+
+# An unhandled type that has been noted costs no call for this long.
+_FRESH_FOR = HOUR
 
 
 class Detour(Enum):
@@ -32,7 +37,7 @@ class Router:
     def __init__(self, services: Services, app: App) -> None:
         self._services, self._app = services, app
         self._table, self._clock = services.table, services.clock
-        self._unhandled = UnhandledTypes(services)
+        self._unhandled = _UnhandledTypes(services)
 
     def decide(self, job: Job, paused: Collection[str]) -> Routed | Detour:
         """Decide without any call to AWS, so that an ordinary event pays nothing for the detours."""
@@ -97,6 +102,33 @@ class Router:
         is_ignored = self._app.route(seen.source, seen.type) is not None
         if event and self._unhandled.close(event, is_ignored, if_unchanged):
             self._services.telemetry.log("event unhandled", **names_of(seen), type=seen.type)
+
+
+class _UnhandledTypes:
+    """Closes an event that no handler matches, and notes its type for the watchdog to report."""
+
+    def __init__(self, services: Services) -> None:
+        self._services, self._table, self._clock = services, services.table, services.clock
+        self._item, self._read_at = Unhandled(), -math.inf
+
+    def close(self, event: EventJobs, ignored: bool, guard: JobRule) -> EventJobs | None:
+        """End the event as `unhandled`. Return None if its job does not pass `guard`."""
+        self._note(event.record, ignored)  # The type is noted first, so that no crash can keep it from the owner.
+        config, whole_until = self._services.config, 0.0
+        source = config.sources[event.record.source]
+        if not ignored and (source.mask or source.retention < retention.WHOLE_FOR):
+            whole_until = self._clock() + retention.WHOLE_FOR
+        return self._services.store.close(event, "unhandled", config, guard, whole_until=whole_until)
+
+    def _note(self, record: EventRecord, ignored: bool) -> None:
+        now = self._clock()
+
+        def rule(item: Unhandled) -> Unhandled | None:
+            return unhandled.forget(item, record) if ignored else unhandled.note(item, record, now)
+
+        if now - self._read_at > _FRESH_FOR or rule(self._item):
+            item = self._table.load(Unhandled())
+            self._item, self._read_at = self._table.change(item, rule) or item, now
 
 
 def names_of(job: Job, event: EventRecord | None = None) -> dict[str, Any]:

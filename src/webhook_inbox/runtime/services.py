@@ -53,7 +53,7 @@ class Services:
 
     def indexes(self, state: "WatchdogState | None" = None) -> "Indexes":
         """Return a reader of the indexes. Given the watchdog's state, it also reads shards no longer configured."""
-        from webhook_inbox.runtime.indexes import Indexes  # Imported late, since the receiver reads no index.
+        from webhook_inbox.runtime.indexes import Indexes  # The receiver reads no index, and does not import this.
 
         return Indexes(self.table, max(self.config.shards, state.shards if state else 0))
 

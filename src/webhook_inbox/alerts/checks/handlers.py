@@ -17,7 +17,7 @@ from webhook_inbox.model.statuses import UNFINISHED
 from webhook_inbox.model.unhandled import Sighting, Unhandled
 from webhook_inbox.units import DAY, iso, span
 
-# A pause is for a fix or a move, so one that has held events for this long has probably been forgotten.
+# A pause is for a fix or a move, so one that has kept events waiting this long has probably been forgotten.
 _PAUSE_LASTS = DAY
 # An alert about failures names this many jobs. More would make the record of alerts large.
 _JOBS_NAMED = 10
@@ -128,9 +128,10 @@ class _HandlerFailures:
 @check("paused")
 def long_pauses(facts: Facts) -> Iterator[Alert]:
     for (source, handler), work in _work_by_handler(facts).items():
-        if work.held_seconds >= _PAUSE_LASTS:
+        if work.paused_seconds >= _PAUSE_LASTS:
             who = f"handler {handler} of {source}" if handler else source
-            summary = f"A pause has kept {_events(work.held)} of {who} waiting, for up to {span(work.held_seconds)}."
+            waited = span(work.paused_seconds)
+            summary = f"A pause has kept {_events(work.paused)} of {who} waiting, for up to {waited}."
             yield facts.alert("paused", summary, source, handler)
 
 

@@ -62,7 +62,7 @@ def key_bytes(sender: Sender, secret: str) -> list[bytes]:
     decoded = (_read_key(secret, form) for form in each(sender.key_form))
     found = [material for material in decoded if material]
     if found and uses_public_key(sender):
-        from webhook_inbox.senders.verify import public_keys  # Imported late, since cryptography loads slowly.
+        from webhook_inbox.senders.verify import public_keys  # cryptography is slow to import.
 
         return [material for material in found if public_keys.load(sender.algorithm, material)]
     # A key of only zeros is refused: HMAC pads keys with zeros, so it would be the same as the empty key.

@@ -66,7 +66,7 @@ def generate_key(sender: Sender) -> Key:
     material = secrets.token_bytes(_KEY_BYTES)
     parts = {name: secrets.token_hex(_KEY_BYTES // 2) for name in sender.parts}
     if is_asymmetric(sender.algorithm):
-        from webhook_inbox.senders.compose import private_keys  # Imported late, since cryptography loads slowly.
+        from webhook_inbox.senders.compose import private_keys  # cryptography is slow to import.
 
         parts[PRIVATE_PART] = private_keys.generate(sender.algorithm)
         if sender.signer:

@@ -122,7 +122,7 @@ def _check_signature(reader: FieldReader, now: float, certificates: Certificates
     else:
         materials = key_bytes(sender, reader.key.secret)
     if sender.uses_jwt and (token := reader.token()):
-        from webhook_inbox.senders.verify import jwt  # Imported late, since PyJWT loads slowly.
+        from webhook_inbox.senders.verify import jwt  # PyJWT is slow to import.
 
         if any(jwt.verifies(sender.algorithm, key, token.text) for key in materials):
             return token.payload
@@ -151,7 +151,7 @@ def _find_signers_key(signer: Signer, reader: FieldReader, now: float, fetch: Ce
 
         key_id = str(header["kid"])
         return jwt.key_in_set(fetch(f"{signer.key_set}#{key_id}"), key_id)
-    from webhook_inbox.senders.verify import chains  # Imported late, since cryptography loads slowly.
+    from webhook_inbox.senders.verify import chains  # cryptography is slow to import.
 
     if not signer.certificate:
         return chains.key_of_chain(signer, _carried_chain(header["x5c"]), now, fetch)

@@ -120,7 +120,7 @@ def _concurrency(target: Target) -> _Findings:
     limit, workers = account.concurrency(target.services.clients), _output(target, "QueueConcurrency")
     on_stream = _ASSUMED_SHARDS * int(_output(target, "ParallelizationFactor") or 1)
     if limit < _ENOUGH_CONCURRENCY:
-        left = max(0, limit - on_stream - int(workers or 0) - 1)  # The watchdog takes one.
+        left = max(0, limit - on_stream - int(workers or 0) - 1)  # The watchdog uses one of the limit.
         room = f"Only {limit} functions may run at once, and a backlog leaves about {left} for the receiver"
         yield "warning", f"{room}, so a burst is throttled. Raise the limit in Service Quotas."
     else:

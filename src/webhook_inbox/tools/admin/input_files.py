@@ -106,7 +106,7 @@ def ids_in(data: bytes, column: str | None) -> list[str]:
     """
     text = text_of(data, errors="replace")  # A name in another column may be in any encoding.
     if "\0" in text:
-        raise ConfigError('The file is a workbook, or UTF-16. Save it as "CSV UTF-8", or as plain UTF-8 text.')
+        raise ConfigError('The file has NUL bytes, as a workbook or UTF-16 has. Save it as "CSV UTF-8", or as UTF-8.')
     rows = _rows(text)
     if not rows:
         raise ConfigError("The file holds no ids. Put one on each line.")

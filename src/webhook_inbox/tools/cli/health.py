@@ -44,7 +44,7 @@ def status(target: Target, as_json: bool) -> None:
 
 
 def _print_status(found: HealthReport) -> None:
-    counted = ("Ready", "Retrying", "Held", "Failed", "Unhandled", "Scheduled")
+    counted = ("Ready", "Retrying", "Paused", "Failed", "Unhandled", "Scheduled")
     rows = [row for source in found.sources for row in (_row(source, found), *_handler_rows(source, found))]
     output.table(("Source", "Sender", "State", "Last event (UTC)", *counted), rows)
     for source in (source for source in found.sources if source.has_catch_up):
@@ -93,7 +93,7 @@ def _state(causes: Sequence[str], notes: list[str]) -> Cell:
 
 
 def _counts(work: QueueStats, unhandled: int) -> list[str]:
-    counts = (work.ready + work.limited, work.retrying, work.held, work.failed, unhandled, work.scheduled)
+    counts = (work.ready + work.limited, work.retrying, work.paused, work.failed, unhandled, work.scheduled)
     return [f"{number}+" if number >= COUNTED_UP_TO else str(number) for number in counts]
 
 

@@ -80,7 +80,7 @@ def retry(target: Target, as_json: bool, source: str | None) -> None:
 @options.on_stack
 def clear(target: Target, as_json: bool, source: str | None, yes: bool) -> None:
     """Delete the requests, after asking you to confirm."""
-    _sources(target, source)  # Raises an error for an unknown source.
+    _sources(target, source)  # This raises an error for an unknown source.
     options.begin_change(target)
     keys = admin.stored(target.services, source)
     requests = plural(len(keys), "refused request")

@@ -1,9 +1,8 @@
 """Keeps the console's target and the project's handlers current, because a console may stay open for days."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 from botocore.exceptions import ConnectionError, HTTPClientError
 
@@ -12,6 +11,7 @@ from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.tools.admin import aws_errors
 from webhook_inbox.tools.admin.status import ProblemReport
 from webhook_inbox.tools.admin.target import Target
+from webhook_inbox.tools.project import last_saves
 from webhook_inbox.units import MINUTE
 
 # The target is looked up again this often. A deploy may change its library or table, and no local file shows that.
@@ -53,7 +53,7 @@ class Connection:
         return aws_errors.explain(error)
 
     def _circumstances(self) -> object:
-        return self._address(), _last_saves(self._target.project.root / name for name in _TARGET_SETTINGS)
+        return self._address(), last_saves(self._target.project.root / name for name in _TARGET_SETTINGS)
 
 
 def _check_same_account(before: Target, now: Target) -> None:
@@ -95,19 +95,10 @@ class Routes:
         with suppress(ConfigError):  # Loading the handlers raises the same error below.
             files += target.project.source_files()
         with self._lock:
-            if (saves := _last_saves(files)) != self._saves:
+            if (saves := last_saves(files)) != self._saves:
                 try:
                     self._loaded = self._load(target)
                 except ConfigError as error:
                     self._loaded = str(error)
                 self._saves = saves
             return self._loaded
-
-
-def _last_saves(files: Iterable[Path]) -> dict[Path, int]:
-    """Return when each file was last modified, leaving out those that do not exist."""
-    saves = {}
-    for file in files:
-        with suppress(OSError):  # The file is optional, or an editor has removed it in order to write it again.
-            saves[file] = file.stat().st_mtime_ns
-    return saves

@@ -18,7 +18,9 @@ from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.aws.dynamodb.attributes import Attributes
 from webhook_inbox.config import DEFAULT_ENVIRONMENT, Config
 from webhook_inbox.errors import ConfigError
+from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.item import random_id
+from webhook_inbox.model.job import Job
 from webhook_inbox.runtime import sam_local
 from webhook_inbox.runtime.telemetry import NAMESPACE, Line
 from webhook_inbox.senders import Delivery
@@ -27,9 +29,9 @@ from webhook_inbox.tools.local import containers, discovery, emulator, environme
 from webhook_inbox.tools.local.disk import Disk
 from webhook_inbox.tools.local.engine import Engine, StreamEvent
 from webhook_inbox.tools.local.resources import TemplateVariables, create_stand_ins
-from webhook_inbox.tools.local.table import Change, Key
+from webhook_inbox.tools.local.table import Change
 from webhook_inbox.tools.local.worker import Worker
-from webhook_inbox.tools.project import Project, inspection
+from webhook_inbox.tools.project import Project, inspection, last_saves
 
 _POLL_EVERY = 0.05
 _TICK_EVERY = 1.0
@@ -190,13 +192,10 @@ class DevServer:
             self.engine.clients["operator"]("cloudwatch").put_metric_data(Namespace=NAMESPACE, MetricData=[datum])
 
     def _last_saves(self) -> dict[Path, int]:
-        files, saves = [self._root / name for name in _SETTINGS], {}
+        files = [self._root / name for name in _SETTINGS]
         with suppress(ConfigError):  # The reload reports the mistake.
             files += Project(self._root).source_files()
-        for file in files:
-            with suppress(OSError):  # There is no .env, or an editor is between removing a file and writing it.
-                saves[file] = file.stat().st_mtime_ns
-        return saves
+        return last_saves(files)
 
     def _reload_if_saved(self) -> None:
         saved, self._looked_at = self._last_saves(), time.monotonic()
@@ -261,22 +260,18 @@ def _end_leases(engine: Engine) -> None:
     now = engine.clock()
     with engine.emulator.lock:
         for key, item in list(engine.table.items.items()):
-            if _number(item, "lease_until") > now:
-                lapsed = item | {"lease_until": {"N": "0"}, "rev": {"S": random_id()}} | _due_soon(item, now)
-                engine.table.write({key: lapsed})
+            if float(item.get("lease_until", {}).get("N", 0)) > now and attributes.is_readable(item):
+                engine.table.write({key: _lapsed(item, now) | {"rev": {"S": random_id()}}})
 
 
-def _due_soon(item: Attributes, now: float) -> Attributes:
-    """Return the attributes that make a job due after a short wait. An item that is never due gets none."""
-    if "due_sk" not in item:
-        return {}
-    due_at = now + min(2 ** int(_number(item, "spent")), _LONGEST_WAIT)
-    queue, _, digits = item["due_sk"]["S"].rpartition("#")
-    return {"due_at": {"N": repr(due_at)}, "due_sk": {"S": f"{queue}#{int(due_at * 1000):0{len(digits)}d}"}}
-
-
-def _number(item: Attributes, name: str) -> float:
-    return float(item.get(name, {}).get("N", 0))
+def _lapsed(item: Attributes, now: float) -> Attributes:
+    """Return the item without its lease. A job that is in the due index becomes due after a short wait."""
+    if not attributes.holds_a_job(item):
+        return item | {"lease_until": {"N": "0"}}
+    job = replace(attributes.decode(Job, item), lease_until=0)
+    if job.due_at:
+        job = replace(job, due_at=now + min(2**job.spent, _LONGEST_WAIT))
+    return attributes.encode(job)
 
 
 class Outcomes:
@@ -285,27 +280,30 @@ class Outcomes:
     def __init__(self) -> None:
         self._lines: deque[Line] = deque()
         self._started_at = time.time()
-        self._reported: dict[Key, tuple[str, float]] = {}
+        self._reported: dict[str, tuple[str, float]] = {}
         self._ids: dict[str, str] = {}
         """The id of each event that has job items, by the event's key. A job's own item does not hold the id."""
 
     def note(self, changes: list[Change]) -> None:
-        items = {key: attributes.plain(item) for key, _, item in changes if item}
-        self._ids |= {item["pk"]: item.get("id", "") for item in items.values() if item.get("jobs")}
-        for key, item in items.items():
-            if item.get("status") in _UNLOGGED and not item.get("jobs"):
-                self._report(key, item)
+        of_events = (item for (pk, _), _, item in changes if item and pk.startswith("event#"))
+        items = list(filter(attributes.is_readable, of_events))
+        for item in items:
+            if not attributes.holds_a_job(item):
+                self._ids[item["pk"]["S"]] = attributes.decode(EventRecord, item).id
+        for item in filter(attributes.holds_a_job, items):
+            if item["status"]["S"] in _UNLOGGED:
+                self._report(attributes.decode(Job, item))
 
     def take(self) -> Iterator[Line]:
         while self._lines:
             yield self._lines.popleft()
 
-    def _report(self, key: Key, job: dict[str, Any]) -> None:
-        status = job["status"]
-        at = job.get("finished_at") or job.get("ready_at") or 0
-        if at <= self._started_at or self._reported.get(key) == (status, at):
+    def _report(self, job: Job) -> None:
+        at = job.finished_at or job.ready_at or 0
+        if at <= self._started_at or self._reported.get(job.key) == (job.status, at):
             return
-        self._reported[key] = status, at
-        event_id = job.get("id") or self._ids.get(job["pk"])
-        fields = {"source": job["source"], "id": event_id, "handler": job.get("name"), "reason": job.get("reason")}
-        self._lines.append({"message": f"event {status}", **{name: text for name, text in fields.items() if text}})
+        self._reported[job.key] = job.status, at
+        fields = {"source": job.source, "id": self._ids.get(job.pk), "handler": job.handler, "reason": job.reason}
+        if job.folded_into:
+            fields |= {"id": job.folded_into.id, "handler": None}
+        self._lines.append({"message": f"event {job.status}", **{name: text for name, text in fields.items() if text}})

@@ -42,9 +42,9 @@ class Scratch:
             dynamodb.put_item(TableName=self._stack.table, Item=attributes.encode(job))
 
     def next_batch(self) -> StreamEvent | None:
-        """The jobs that the processor has left to the run queue, and that are ready for their first attempt."""
+        """Return the jobs that the processor has left to the run queue, and that are ready for their first attempt."""
         for job in (job for event in self._events() for job in event.jobs.values()):
-            if job.debounce == "joined":  # No later event can come to this table.
+            if job.debounce == "joined":  # The job wins, since no later event can come to this table.
                 self._table.change(job, lambda each: lifecycle.retime(replace(each, debounce="won"), self._clock()))
         ready = [
             (job.key, job.rev)
@@ -57,7 +57,7 @@ class Scratch:
         return {"Records": messages} if messages else None
 
     def report(self) -> list[dict[str, str]]:
-        """How each job ended. The log leaves out an exception's message, and `inbox show` cannot see this table."""
+        """Say how each job ended. The log leaves out an exception's message, and no command can see this table."""
         rows = []
         for event in self._events():
             for handler, job in event.jobs.items():

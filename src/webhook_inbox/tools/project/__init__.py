@@ -2,6 +2,8 @@
 
 import re
 import tomllib
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -129,3 +131,12 @@ def own_code(project: Project) -> frozenset[str]:
     for folder in project.local_requirements:
         names.update(sources.import_names_of(folder))
     return frozenset(names)
+
+
+def last_saves(files: Iterable[Path]) -> dict[Path, int]:
+    """Return when each file was last modified, leaving out those that do not exist."""
+    saves = {}
+    for file in files:
+        with suppress(OSError):  # The file is optional, or an editor has removed it in order to write it again.
+            saves[file] = file.stat().st_mtime_ns
+    return saves

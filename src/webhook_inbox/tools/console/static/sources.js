@@ -48,7 +48,7 @@ function card(source) {
       h("span.muted", {}, total === 1 ? "event" : "events"),
       queue(name, work.failed, "failed"),
       queue(name, work.retrying, "retrying"),
-      queue(name, work.held, "waiting", "held"),
+      queue(name, work.held, "waiting", "paused"),
       queue(name, work.scheduled, "scheduled"),
       queue(name, source.unhandled, "unhandled"),
       work.ready + work.limited > 0 && h("span.queue", { "data-status": "received" }, `${atLeast(work.ready + work.limited)} queued`)),
