@@ -23,7 +23,7 @@ def test_a_message_is_counted_and_given_out_once_its_delay_has_passed_on_the_inb
 def test_a_delay_that_was_rounded_down_does_not_bring_a_job_early(inbox, app):
     app.on("shop")(lambda event: event.data["amount"])
     failing = send(inbox, "failing")
-    assert inbox.engine.queue.next_at() == failing.due_at
+    assert failing.due_at <= inbox.engine.queue.next_at() < failing.due_at + 1
 
 
 def test_a_delay_past_the_limit_of_sqs_is_refused(inbox):

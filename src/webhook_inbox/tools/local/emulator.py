@@ -238,7 +238,7 @@ def _names_in(request: Json) -> set[str]:
 def _error_body(error: ClientError) -> bytes:
     details: Json = dict(error.response)
     cause = details.pop("Error")
-    return json.dumps({"__type": cause["Code"], "message": cause["Message"], **details}).encode()
+    return msgspec.json.encode({"__type": cause["Code"], "message": cause["Message"], **details})
 
 
 def _text(header: str | bytes) -> str:
