@@ -38,7 +38,7 @@ def is_private_url(url: SplitResult) -> bool:
 
 
 Opening = tuple[int, int, int]
-"""A weekday (Monday is 0), and the minutes after its midnight of opening and of closing, which may be the next day."""
+"""A weekday (Monday is 0), an opening time and a closing time. Times are in minutes from the start of that day."""
 
 ALWAYS: tuple[Opening, ...] = tuple((day, 0, DAY_MINUTES) for day in range(7))
 

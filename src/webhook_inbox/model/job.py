@@ -43,7 +43,10 @@ class Job(Item, frozen=True, kw_only=True, tag="job"):
     type: str = ""
     handler: str
     folded_into: EventRecord | None = None
-    """The event, if the job shares its item. An ordinary event's only job does, so that it takes three writes."""
+    """The event, if this job is "folded", which means stored in the event's own item and not in a separate one.
+
+    An ordinary event's only job is folded, so that the event costs only three writes.
+    """
 
     status: Status
     reason: str = ""

@@ -15,7 +15,7 @@ _MOST_IN_ALL = 1500
 
 class Sighting(Struct, frozen=True, omit_defaults=True):
     pk: str
-    """The key of an event of the type. The type itself is not kept here, where no erasure would reach it."""
+    """The key of one event of this type. The type's name is not stored, since erasing the event would leave it."""
     seen_at: float
     # Only 0.2.0 sets these two. They are written back, so that it repeats no notice after a rollback.
     told_at: float | None = None

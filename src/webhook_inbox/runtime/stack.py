@@ -11,7 +11,8 @@ from msgspec import Struct, json, structs
 from webhook_inbox.config import DEFAULT_ENVIRONMENT, is_loopback
 from webhook_inbox.errors import ConfigError, InboxError
 
-# For each field of `Stack`, this gives the variable that a function reads it from, and the output that a command does.
+# Each field of `Stack` has an environment variable, which the functions read, and a CloudFormation output, which the
+# commands read.
 _NAMES = {
     "environment": ("INBOX_ENVIRONMENT", "Environment"),
     "table": ("INBOX_TABLE", "TableName"),

@@ -25,7 +25,7 @@ from webhook_inbox.watchdog.run import WatchdogRun
 
 # This chore stops when this share of the run has passed. The spool comes first, since its events were acknowledged.
 _SHARE = 0.6
-# A wrong key shows as one of these alerts. Once a sender stops trying, only the source's silence is left.
+# A wrong key can cause any of these alerts. "quiet" is among them, since the refusals end when the sender gives up.
 _KEY_MAY_BE_WRONG = ("refusing", "no-secret", "quiet", "endpoint-off")
 # The owner is warned when this share of a request's time in quarantine is left: by default, a day.
 _SHARE_LEFT = 1 / 3

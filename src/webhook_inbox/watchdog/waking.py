@@ -25,7 +25,11 @@ _SHARE = 0.25
 
 
 def wake_jobs(run: WatchdogRun) -> int:
-    """Wake the jobs that are due. Queues take turns, a chunk each, so that one long backlog cannot use up the time."""
+    """Put overdue jobs back on the stream, by writing to them.
+
+    The due index has a queue for each lane of each handler. These take turns, a chunk of jobs each, so that one long
+    backlog cannot use up the time.
+    """
     if not restoring.repeat_erasures(run):  # No erased event may run.
         return 0
     services, now = run.services, run.clock()

@@ -180,7 +180,7 @@ class Table:
         }
 
     def _write(self, operation: Callable[..., Any], pauses: Sequence[float], **request: object) -> Any:
-        """Send the request, and send it again for as long as a transaction is all that stands in its way."""
+        """Send the request, and retry if it conflicts with a transaction. Raise TableBusy when `pauses` run out."""
         for _ in self._tries(pauses):
             try:
                 return operation(**request)
@@ -312,7 +312,7 @@ class Table:
 
 
 def _read(kind: type[T], item: Attributes | None) -> T | None:
-    """Decode an item, if there is one. A folded job is gone once its event has been given job items."""
+    """Decode an item, if there is one. Return None for a job that has moved out of its event's item."""
     if item is None or (kind is Job and attributes.is_readable(item) and not attributes.holds_a_job(item)):
         return None
     return attributes.decode(kind, item)

@@ -127,7 +127,7 @@ class Gate:
 
     @staticmethod
     def needs_job_item(job: Job) -> bool:
-        """Whether the gate will store something on the job that a folded job cannot hold."""
+        """Whether the job needs an item of its own, because what this gate stores cannot go in the event's item."""
         return False
 
     @staticmethod

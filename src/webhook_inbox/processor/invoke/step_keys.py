@@ -50,7 +50,7 @@ def key_flaw(key: object) -> str | None:
 
 
 class StepKeys:
-    """The marks that one attempt holds while it runs their steps."""
+    """The leases that one attempt holds on steps with a key, so that no other event runs those steps meanwhile."""
 
     def __init__(
         self, services: Services, app: App, event: EventRecord, handler: str, attempt_leases: AttemptLeases

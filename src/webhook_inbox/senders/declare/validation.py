@@ -44,7 +44,7 @@ def validate(sender: Sender) -> None:
 
 def signs_what_is_compared(sender: Sender) -> bool:
     """Whether the signature covers what tells apart events with one id: the type, and with add-time the time."""
-    if sender.uses_token:  # Whoever has captured a request has the token, and can send any event.
+    if sender.uses_token:  # A captured token already lets anyone send any event, so nothing more is at risk.
         return True
     labels = [sender.type]
     if sender.reused_id == "add-time":

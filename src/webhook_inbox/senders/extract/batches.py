@@ -92,7 +92,7 @@ def _branches(text: str, paths: set[str]) -> Iterator[tuple[str, str, set[str]]]
 
 def _items(text: str, paths: set[str], outer: Outer, *, in_xml: bool) -> Iterator[tuple[str, Outer]]:
     """Yield each item, and the fields around it. Those fields exclude lists, which may describe the other items."""
-    if in_xml and text[0] != "[":  # An XML element that comes once is parsed as no list, but is a list of one.
+    if in_xml and text[0] != "[":  # A lone XML element is parsed as one value, but counts as a list of one.
         paths = {path.removeprefix("*").removeprefix(".") for path in paths}
     # An empty list where a list was expected holds no event. Any other value in which no item is found is one event.
     found = text[0] == "[" and HERE not in paths and any(path.startswith("*") for path in paths)

@@ -75,7 +75,7 @@ def _preview(target: Target, found: privacy.SearchResult) -> None:
         arrival, fields = when(iso(each.request.received_at)), ", ".join(each.fields[:_FIELDS_SHOWN])
         output.note(f"A request to {each.source} that was refused at {arrival} matches in {fields}.", "")
     counts = Counter(name for names in found.matched.values() for name in names)
-    if len(counts) > 1:  # The rows are only the first few, and the odd one out may be further down.
+    if len(counts) > 1:  # The table shows only a few events, so these counts reveal a match in an unexpected field.
         listed = ", ".join(f"{name} ({count:,})" for name, count in counts.most_common(_PREVIEWED))
         output.note(f"Matched in: {listed}. --field PATH narrows the search.")
 

@@ -122,7 +122,7 @@ class TemplateVariables:
         self.values: dict[str, str] = {}
         self.unknown: list[str] = []
         self.stand_ins: set[str] = set()
-        """The logical ids of the user's resources that the values name."""
+        """The logical ids of the user's resources that these variables refer to. Each gets a local stand-in."""
         stack = local_stack(environment, "")
         self._known = _parameters(self.template, project, environment) | {
             "AWS::StackName": stack.name,
