@@ -4,8 +4,9 @@ import base64
 import json
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from webhook_inbox.payload import json_body, json_text
 from webhook_inbox.payload.content_types import codec_of, decode, is_utf8
@@ -23,8 +24,7 @@ Fields = list[tuple[str, str | None]]
 Changes = dict[int, str | None]
 
 
-@dataclass(frozen=True)
-class File:
+class File(Struct, frozen=True):
     """A file that came in a multipart body."""
 
     name: str
@@ -32,7 +32,11 @@ class File:
     filename: str
     """The sender chose this name, so it is not safe to use as a path."""
     content_type: str
-    body: bytes = field(repr=False)
+    body: bytes
+
+    def __repr__(self) -> str:
+        """Leave out the contents, so that printing the file leaks none of them."""
+        return f"File(name={self.name!r}, filename={self.filename!r}, content_type={self.content_type!r})"
 
 
 def as_json_value(file: File) -> dict[str, str]:

@@ -30,7 +30,6 @@ _ITEM: _Matcher = re.compile(rf"[\s,]*+(?:({_SCALAR}|{{}}|\[\])|(\]))?").match
 _OPENS_INNER = r'"(?: |\\[nrt])*+(?:[\[{]|\\"[\[{]|\\u00)'
 # This pattern matches a run of items that no path can lead into, so that the whole run is handled at once.
 _FLAT_ITEMS = rf'(?:[^"\[\]{{}}]++|(?!{_OPENS_INNER})"{_LETTERS}"|{{}}|\[\])*+'
-_SCALARS = re.compile(_SCALAR)
 _NO_SPACES = str.maketrans("", "", " \t\r\n")
 _DECODER = json.JSONDecoder()
 # A selection remembers this many names with escapes or brackets. A body could hold 200,000 different ones.
@@ -268,7 +267,7 @@ def _kept_items(text: str, position: int, selection: _Selection, layer: int) -> 
         elif not inside:
             value = "null"
         elif not items and (run := _matcher(_FLAT_ITEMS)(text, match.start(1)))[0]:
-            value = _SCALARS.sub("null", run[0]).translate(_NO_SPACES).rstrip(",")
+            value = re.sub(_SCALAR, "null", run[0]).translate(_NO_SPACES).rstrip(",")
             position = run.end()
         elif inside.arrived or match[1][0] in "[{":
             value = match[1]

@@ -219,7 +219,8 @@ def _signer(sender: Sender) -> _Problems:
     starts = list(signer.urls)
     if signer.key_set:
         starts.append(signer.key_set.rpartition("/")[0] + "/")
-    if not all(map(START.fullmatch, [*starts, *signer.issuers])) or any(url.startswith("http:") for url in starts):
+    are_well_formed = all(re.fullmatch(START, url) for url in (*starts, *signer.issuers))
+    if not are_well_formed or any(url.startswith("http:") for url in starts):
         yield "signer", 'each URL needs https, a fixed domain and a slash after it, as in "https://example.com/keys/".'
     if not (signer.key_set or signer.names or (signer.root and signer.extensions)):
         yield "signer", "any certificate would pass. Give its names, or a root and extensions."
@@ -270,7 +271,7 @@ def _batch(sender: Sender) -> _Problems:
                 fix = "Name a field of the item, or write id = []."
                 yield "id", f'"{text}" is the same for every item of a batch. {fix}'
     for text in sender.joins:
-        if not (sender.envelope and JOIN.fullmatch(text)):
+        if not (sender.envelope and re.fullmatch(JOIN, text)):
             yield "joins", 'write each as in "contacts.wa_id = from", and set envelope = true.'
 
 

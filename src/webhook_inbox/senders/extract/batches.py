@@ -25,7 +25,7 @@ MAX_BATCH_BYTES = 32 * 1024 * 1024
 OUTER = "_batch"
 # A join such as `contacts.wa_id ~ from` gives each item its own entry of a list in the envelope. It names the list, a
 # path in an entry, and a path in an item. With = the two values must be equal, and with ~ the same telephone number.
-JOIN = re.compile(r"([^. ]+)\.(\S+) ([=~]) (\S+)")
+JOIN = r"([^. ]+)\.(\S+) ([=~]) (\S+)"
 
 # This is the JSON of the members around an item, one text for each level. Items share the texts, since a copy for each
 # item would take quadratic memory.
@@ -137,7 +137,7 @@ class _JoinedLists:
     """The lists beside a batch that hold an entry for each item, such as WhatsApp's contacts."""
 
     def __init__(self, joins: tuple[str, ...], members: dict[str, str]) -> None:
-        parsed = (match.groups() for match in map(JOIN.fullmatch, joins) if match)
+        parsed = (match.groups() for match in map(re.compile(JOIN).fullmatch, joins) if match)
         self._indexes = [
             (name, item_path, _KEYS[operator], _index(members[name], entry_path, _KEYS[operator]))
             for name, entry_path, operator, item_path in parsed

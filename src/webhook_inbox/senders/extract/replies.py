@@ -21,7 +21,7 @@ MAX_ECHO = 1024
 # match this pattern is refused, so that a handshake cannot be used to sign an event.
 CHALLENGE = re.compile(rb"[\w+/=-]{1,256}")
 # An offered key is shown in a terminal, so it may hold nothing that a terminal acts on.
-_KEY = re.compile(r"[!-~]{1,256}")
+_KEY = r"[!-~]{1,256}"
 
 # XML has no way to write most control characters.
 _XML_ESCAPES = {code: "" for code in range(32) if chr(code) not in "\t\n\r"} | {
@@ -39,7 +39,7 @@ def answer_handshake(reader: FieldReader, handshakes: Iterable[Handshake]) -> Ve
     """Answer the first of `handshakes` that the request matches, or return None if it matches none."""
     for handshake in handshakes:
         if handshake.method == reader.delivery.method and reader.holds(handshake.when):
-            offered = _read(reader, handshake.offers_key, _KEY.fullmatch)
+            offered = _read(reader, handshake.offers_key, partial(re.fullmatch, _KEY))
             urls = reader.sender.signer.urls if reader.sender.signer else ()
             visit = _read(reader, handshake.visit, partial(is_under, starts=urls, query=True))
             return Verified(reader.key.id, [], _handshake_reply(reader, handshake), visit, offered)

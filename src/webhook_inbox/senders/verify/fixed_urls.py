@@ -10,7 +10,7 @@ _PATH = r"([\w/-]{1,200}(\.[a-z]{3})?)?"
 _QUERY = r"(\?[\w=&:%.-]{1,2000})?"
 
 # A declared prefix must match this pattern, which allows no wildcard in the last two labels of the host.
-START = re.compile(r"https?://((\*|\{region\}|[a-z0-9-]+)\.)*[a-z0-9-]+\.[a-z]+/([\w-]+/)*", re.ASCII)
+START = r"(?a)https?://((\*|\{region\}|[a-z0-9-]+)\.)*[a-z0-9-]+\.[a-z]+/([\w-]+/)*"
 
 
 def is_under(url: str, starts: Iterable[str], *, query: bool = False) -> bool:
