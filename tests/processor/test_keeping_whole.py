@@ -29,9 +29,22 @@ def synced(inbox, app):
 def test_erasing_the_latest_of_a_burst_runs_the_one_before(inbox, synced, setting):
     erasure.erase(inbox.engine.operator, privacy.search(inbox.engine.operator, "cy@example.com"))
     inbox.advance("6m")
-    assert synced == ["Zq7bo"]
-    inbox.advance("74h")
-    assert "Zq7" not in everything_stored(inbox)
+    assert (synced, "Zq7" in everything_stored(inbox)) == (["Zq7bo"], False)
+    assert stored(inbox, "shop", "bo").jobs["sync"].superseded == (stored(inbox, "shop", "al").pk,)
+
+
+@EITHER
+def test_running_the_latest_of_a_burst_early_still_ends_the_burst(inbox, synced, setting):
+    inbox.replay("shop", "cy", handler="sync")
+    assert (synced, "Zq7" in everything_stored(inbox)) == (["Zq7cy"], False)
+    assert len(stored(inbox, "shop", "cy").jobs["sync"].superseded) == 2
+
+
+@MASKED
+def test_replaying_an_earlier_event_of_a_burst_leaves_the_burst_to_the_latest(inbox, synced):
+    inbox.replay("shop", "bo", handler="sync")
+    inbox.advance("6m")
+    assert (synced, "Zq7" in everything_stored(inbox)) == (["Zq7bo", "Zq7cy"], False)
 
 
 @EITHER

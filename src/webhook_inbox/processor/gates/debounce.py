@@ -33,10 +33,11 @@ class DebounceGate(Gate):
 
     def ask(self) -> Answer:
         ticket, settings = self.ticket, self.ticket.route.debounce
-        if settings and ticket.job.is_first_try and ticket.entity:
+        if settings and not ticket.job.attempts and ticket.entity:
             blank = debounce.for_entity(ticket.entity, ticket.app.registration_of(ticket.route))
-            answer = self._outlast(blank, settings)
-            if answer is not Answer.GO:
+            if not ticket.job.is_first_try:
+                self._end_burst_early(blank)
+            elif (answer := self._outlast(blank, settings)) is not Answer.GO:
                 return answer
         self._superseded = list(self.table.records(ticket.job.superseded))
         return Answer.GO
@@ -79,10 +80,21 @@ class DebounceGate(Gate):
             elif now < window.closes_at(*settings):
                 return self.hold(Hold(job, window.closes_at(*settings), _REASON))
             else:
-                won = replace(job, debounce="won", superseded=tuple(each.pk for each in window.members[:-1]))
-                self.table.put_together([debounce.emptied(window, now), won])
+                self._win(job, window)
             job = self.table.get(Job, job.pk, job.sk)
         return Answer.WAIT
+
+    def _end_burst_early(self, blank: Window) -> None:
+        """Let a replayed job skip its wait. If it is the latest of its burst, it still replaces the others."""
+        window = self.table.load(blank)
+        if window.latest == self.ticket.job.pk:
+            self.ticket.job = self._win(self.ticket.job, window) or self.ticket.job
+
+    def _win(self, job: Job, window: Window) -> Job | None:
+        """Close the window in the job's favour. Return the job as stored, or None if another writer came first."""
+        won = replace(job, debounce="won", superseded=tuple(each.pk for each in window.members[:-1]))
+        written = self.table.put_together([debounce.emptied(window, self.clock()), won])
+        return written[1] if written else None
 
     def _join(self, job: Job, window: Window, settings: Debounce, now: float) -> bool:
         # If the window's latest event was discarded or replayed, it must replace nothing more.

@@ -130,8 +130,12 @@ def _pass_on_debounce(services: Services, erased: EventJobs, windows: Sequence[W
 
 
 def _run_latest(services: Services, pks: Sequence[str], handler: str) -> None:
-    for event in filter(None, map(services.table.event, reversed(pks))):
-        job = event.jobs.get(handler)
-        if job and job.status == "superseded" and not why_not_replay(event, services.clock(), handler):
+    """Replay the last of these events that can still run, and record that it replaces those before it."""
+    table, earlier = services.table, list(pks)
+    while earlier:
+        event = table.event(earlier.pop())
+        job = event.jobs.get(handler) if event else None
+        if event and job and job.status == "superseded" and not why_not_replay(event, services.clock(), handler):
+            table.change(job, lambda job: replace(job, superseded=tuple(earlier)))
             changes.replay(services, event, handler=handler)
             return
