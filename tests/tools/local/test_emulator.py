@@ -1,10 +1,12 @@
 """The run queue of local mode. test_table.py has the tests of its table."""
 
+import boto3
 import pytest
 from botocore.exceptions import ClientError
 
 from tests.support import SHOP, send
 from webhook_inbox.aws import sqs
+from webhook_inbox.tools.local.resources import shape
 
 TOML = SHOP
 
@@ -29,3 +31,10 @@ def test_a_delay_that_was_rounded_down_does_not_bring_a_job_early(inbox, app):
 def test_a_delay_past_the_limit_of_sqs_is_refused(inbox):
     with pytest.raises(ClientError, match="InvalidParameterValue"):
         inbox.engine.operator.queue.send([sqs.Message("late", "shop", 901)])
+
+
+def test_a_handler_can_query_its_own_table_with_partiql(inbox):
+    dynamodb = boto3.client("dynamodb")
+    dynamodb.create_table(TableName="accounts", **shape({}))
+    dynamodb.put_item(TableName="accounts", Item={"id": {"S": "a1"}})
+    assert dynamodb.execute_statement(Statement="SELECT * FROM accounts")["Items"] == [{"id": {"S": "a1"}}]
