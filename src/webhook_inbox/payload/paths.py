@@ -3,6 +3,7 @@
 - Each step is the name of a member, or the index of an item. `*` stands for any one name or index.
 - A path that gives no index where there is a list goes on into every item.
 - A name that holds dots or brackets takes several steps, so `order.id` names a member called `order[id]`.
+  Outside a form, the path must spell out all of those steps.
 - A path goes on into a text that holds a JSON object or list.
 - In a form, a field's name is itself a path, so `order` and `*.id` also name the field `order[id]`.
 - An XML element or a form's text field that comes once is also a list of one, since it could have been repeated.
