@@ -60,6 +60,28 @@ def test_one_replayed_event_that_still_fails_is_enough_although_the_alert_did_no
     assert subjects(inbox) == [FAILED]
 
 
+@pytest.mark.parametrize(("handler", "option"), [(None, ""), ("default", " --handler default")])
+def test_failed_events_that_are_replayed_during_a_pause_are_said_to_need_a_resume(inbox, errors, handler, option):
+    errors["e1"] = PermanentError
+    send(inbox, "e1")
+    minutes(inbox, 1)
+    changes.pause(inbox.engine.operator, "shop", handler)
+    inbox.replay("shop", "e1")
+    [problem] = status(inbox.engine.operator).problems
+    assert problem.advice == f"They are paused. To run them, run `inbox resume shop{option} --local`."
+
+
+def test_a_source_is_not_called_clear_while_one_of_its_named_handlers_has_the_same_problem(inbox, app, errors):
+    app.on("shop", name="crm", retry=Retry(attempts=1))(lambda event: 1 / 0)
+    errors["e1"] = PermanentError
+    send(inbox, "e1")
+    minutes(inbox, 1)
+    errors.clear()
+    inbox.replay("shop", "e1", handler="default")
+    minutes(inbox, 1)
+    assert [each for each in subjects(inbox) if "Cleared" in each] == ["Cleared: shop (default) has no failed events"]
+
+
 def test_other_work_does_not_keep_a_problem_from_clearing(inbox, errors):
     errors.update(e1=PermanentError, e2=ValueError)
     send(inbox, "e1")

@@ -15,6 +15,7 @@ from webhook_inbox.alerts.topic import Message
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.model.control import WatchdogState
 from webhook_inbox.model.item import Format2Item
+from webhook_inbox.model.job import DEFAULT_HANDLER
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.units import DAY
 
@@ -92,10 +93,8 @@ class Announcer:
                     digest.append(message_of(alert))
             elif alert.jobs:
                 told[alert.key] = replace(told[alert.key], jobs=alert.jobs)
-        for key in sorted(ended & told.keys()):
-            over = told.pop(key)
-            if CATALOGUE[over.cause].kind == "problem":
-                digest.append(self._cleared(over))
+        over = [told.pop(key) for key in sorted(ended & told.keys())]
+        digest += [self._cleared(each, told.values()) for each in over if CATALOGUE[each.cause].kind == "problem"]
         topic.send(self._services, digest)
         self._store(replace(self.record, told=told, unsent=()))
 
@@ -104,9 +103,11 @@ class Announcer:
         stored = self._services.table.change(self.record, lambda current: replace(wanted, rev=current.rev))
         self.record = stored or wanted
 
-    def _cleared(self, problem: Told) -> Message:
-        entry = CATALOGUE[problem.cause]
-        headline = entry.cleared.format(source=subject_of(problem.source, problem.handler))
+    def _cleared(self, problem: Told, standing: Iterable[Told]) -> Message:
+        entry, handler = CATALOGUE[problem.cause], problem.handler
+        if not handler and any((each.cause, each.source) == (problem.cause, problem.source) for each in standing):
+            handler = DEFAULT_HANDLER  # A named handler still has the problem, so the whole source is not clear.
+        headline = entry.cleared.format(source=subject_of(problem.source, handler))
         if entry.symptom == "intake" and problem.source not in self._services.config.sources:
             headline = f"{problem.source} has left inbox.toml"
         paragraphs = [f"This problem has cleared. The earlier message said: {problem.summary}"]

@@ -554,7 +554,7 @@ CATALOGUE: dict[str, Entry] = {
         headline="an event of {source} will wait {duration}",
         guide="how-to/control-retries.md",
         advice="`inbox list --source {source} --status retrying{option}` shows it. "
-        "If that is a mistake, run `inbox replay --source {source} --status retrying{option}`.",
+        "If that is a mistake, correct the handler, deploy, and run `inbox replay {source} ID{option}`.",
         explanation="""
         A handler raised `RetryLater` and asked for a wait of over 75 hours. The inbox honours the wait, and sends this
         notice in case it is a mistake, such as milliseconds that were passed as seconds. The source gets no other such

@@ -11,6 +11,7 @@ from webhook_inbox.alerts.checks.facts import PERSISTS_FOR, Facts, check
 from webhook_inbox.alerts.queue_stats import COUNTED_UP_TO, QueueStats
 from webhook_inbox.config import Source
 from webhook_inbox.model import lifecycle, retention
+from webhook_inbox.model.control import Pauses
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.job import DEFAULT_HANDLER, Job
 from webhook_inbox.model.statuses import UNFINISHED
@@ -92,7 +93,14 @@ class _HandlerFailures:
 
     def _not_over(self, cause: str, jobs: list[Job]) -> Alert:
         summary = f"Events of {self._source} that had failed{self._where} have not succeeded yet."
-        return self._alert(cause, summary, [job.key for job in jobs], status="retrying")
+        alert = self._alert(cause, summary, [job.key for job in jobs], status="retrying")
+        if not all(job.paused for job in jobs):
+            return alert
+        services, paused = self._facts.services, self._source
+        if self._source not in services.table.load(Pauses()).sources:
+            paused += f" --handler {self._handler or DEFAULT_HANDLER}"
+        resume = f"`inbox resume {paused}{services.stack.option}`"
+        return replace(alert, advice=f"They are paused. To run them, run {resume}.")
 
     @property
     def _where(self) -> str:
