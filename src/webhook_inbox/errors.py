@@ -13,7 +13,7 @@ class InboxError(Exception):
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Return ' Did you mean "x"?' for the choice nearest to `word`, or an empty string if none is near."""
-    import difflib  # This is imported late, since only a mistake needs it.
+    import difflib  # difflib is imported here, since only a mistake needs it.
 
     nearest = difflib.get_close_matches(word.lower(), list(choices), n=1)
     return f' Did you mean "{nearest[0]}"?' if nearest else ""

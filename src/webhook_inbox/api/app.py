@@ -184,7 +184,7 @@ class App:
 
     def around(self, wrapper: A) -> A:
         """A decorator for a generator that runs around every attempt. It sees the handler's exception at `yield`."""
-        import inspect  # This is slow to import, and most apps do not use this decorator.
+        import inspect  # inspect is slow to import, and most apps do not use this decorator.
 
         is_generator: bool = inspect.isgeneratorfunction(wrapper)
         if not is_generator:
@@ -194,7 +194,7 @@ class App:
 
     def catch_up(self, source: str) -> Callable[[L], L]:
         """A decorator for a function that takes `since` and `until`, and yields the sender's events between them."""
-        import inspect  # This is slow to import, and most apps do not use this decorator.
+        import inspect  # inspect is slow to import, and most apps do not use this decorator.
 
         if not isinstance(source, str):
             raise ConfigError('app.catch_up takes the name of a source: @app.catch_up("warehouse").')

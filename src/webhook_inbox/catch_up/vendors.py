@@ -22,7 +22,7 @@ class Stripe(BuiltInClient):
     """Stripe's snapshot events: https://docs.stripe.com/api/events/list"""
 
     keeps_for = 30 * DAY
-    calls_a_minute = 600  # Stripe allows 1,500, which the account's own code shares.
+    calls_a_minute = 600  # Stripe allows 1,500 a minute, which the account's own code shares.
 
     def endpoints(self) -> list[Endpoint]:
         found = self.get(f"v1/webhook_endpoints/{self.settings.endpoint}").value

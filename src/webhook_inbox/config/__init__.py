@@ -61,7 +61,7 @@ class Hours(Struct, frozen=True):
         return total
 
     def _spans(self, start: float, end: float) -> Iterator[tuple[float, float]]:
-        from zoneinfo import ZoneInfo  # This is imported late, since the receiver never counts open hours.
+        from zoneinfo import ZoneInfo  # zoneinfo is imported here, since the receiver never counts open hours.
 
         zone = ZoneInfo(self.timezone)
         # Start a day early, since the previous day's opening may run past midnight.

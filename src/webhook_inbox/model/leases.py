@@ -176,9 +176,10 @@ def step_hash(name: str, key: str) -> str:
 
 
 def for_step(step_hash: str, source: str) -> tuple[StepMark, StepMark]:
-    """Return the mark that the first source to run the step takes, and this source's own in case another was first.
+    """Return the two marks that a step with a key may use: the one that all sources share, and this source's own.
 
-    So a key that only one source uses costs one item, and `across_sources` looks only at the first mark.
+    The first source to run the step takes the shared mark, and any other source takes its own. So a key that only one
+    source uses costs one item, and `across_sources` looks only at the shared mark.
     """
     return StepMark(pk=f"lock#step#{step_hash}"), StepMark(pk=f"lock#step#{digest(source, step_hash, '')}")
 

@@ -92,7 +92,7 @@ def _out_of_line(job: Job) -> Job:
 
 
 def is_queued(job: Job) -> bool:
-    """Whether the job was on the stream so shortly before its start that the processor has sent it to the run queue."""
+    """Whether the job should be in the run queue. A timed job gets there only once SQS can delay it until its start."""
     if job.status in TIMED:
         return job.starts_at - (job.woken_at or 0) <= LONGEST_QUEUE_DELAY
     return job.status == "received"
@@ -114,7 +114,7 @@ def wake(job: Job, now: float) -> Job | None:
         job = replace(job, failing_at=job.failing_at or now)
         if job.spent >= job.allowed:
             return fail(job, now, "its last attempt never reported back")
-    if job.lane in ("paused", "limited"):  # The time that the job spent in these lanes is no backlog.
+    if job.lane in ("paused", "limited"):  # Time spent paused or waiting for a turn does not count as a backlog.
         job = replace(job, ready_at=now)
     due_at = now + _wake_delay(job.wakes)
     return replace(job, status="received", reason="", paused=False, woken_at=now, wakes=job.wakes + 1, due_at=due_at)
@@ -127,7 +127,8 @@ def rescue(job: Job, now: float, patience: float) -> Job | None:
     overdue_at = job.due_at
     if is_queued(job):
         overdue_at += patience
-        if job.status in TIMED:  # Such a job is due at its very start, so its message needs time to arrive.
+        # A timed job is due at the moment of its start, so its message is given time to arrive.
+        if job.status in TIMED:
             overdue_at += FIRST_WAKE_DELAY
     return wake(job, now) if overdue_at <= now else None
 

@@ -17,7 +17,7 @@ class Sighting(Struct, frozen=True, omit_defaults=True):
     pk: str
     """The key of one event of this type. The type's name is not stored, since erasing the event would leave it."""
     seen_at: float
-    # Only 0.2.0 sets these two. They are written back, so that it repeats no notice after a rollback.
+    # Only 0.2.0 sets the next two fields. They are kept, so that it repeats no notice after a rollback.
     told_at: float | None = None
     reminded: bool = False
 

@@ -18,7 +18,8 @@ _MOST_LINES = 100
 def _slack(message: Message) -> Body:
     """Return plain-text blocks: https://docs.slack.dev/reference/block-kit/blocks/section-block"""
     return {
-        "text": html.escape(without_mentions(message.subject), quote=False),  # Notifications show this.
+        # Slack's notifications show this text in place of the blocks.
+        "text": html.escape(without_mentions(message.subject), quote=False),
         "blocks": [
             {"type": "header", "text": {"type": "plain_text", "text": _cut(message.subject, 150), "emoji": False}},
             {"type": "section", "text": {"type": "plain_text", "text": _cut(message.text, 3000), "emoji": False}},

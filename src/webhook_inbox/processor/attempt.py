@@ -76,7 +76,7 @@ class Attempt:
             if not self._error:
                 self._before_start()
                 timeouts.run(partial(self._call, steps), self._route.timeout, self._background)
-        except BaseException as error:  # This includes `sys.exit`, which would take the rest of the batch with it.
+        except BaseException as error:  # A handler's `sys.exit` is caught too, or it would end the rest of the batch.
             if isinstance(error, KeyboardInterrupt):
                 raise
             self._error = error

@@ -39,7 +39,8 @@ _SLOW, _SLOW_FOR = 1, 5 * MINUTE
 # If a batch leaves over _FLOOD jobs to the run queue, their handlers are kept off the stream for _FLOODED_FOR seconds.
 # Otherwise each batch of a flood would use up the budget, and hold up fresh events.
 _FLOOD, _FLOODED_FOR = 50, 30
-# A message comes under a second early, since delays are whole seconds. One that comes earlier still is a stale copy.
+# A message may come up to a second before its job's time, since delays are whole seconds. One that is more than this
+# many seconds early is a stale copy.
 _LONGEST_EARLY = 2
 # A lease has this many seconds beyond the handler's timeout, for slow writes before it starts and after it ends.
 _WRITING = 15
@@ -208,7 +209,7 @@ class Processor:
                         writing.result()
                     self._call_timed(attempt, route)
                     writing = self._writers.submit(self._record_outcome, attempt, job)
-                    if attempt.is_abandoned:  # No other handler may start in this process.
+                    if attempt.is_abandoned:  # The handler may still be running, so no other may start in this process.
                         left.extend(_drained(waiting))
         if writing:
             writing.result()

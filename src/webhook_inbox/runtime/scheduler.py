@@ -57,7 +57,8 @@ def rescue(
     services: Services, indexes: Indexes, queue: DueQueue, patience: float = 0, each: Map = map
 ) -> Iterator[int]:
     """Wake a queue's overdue jobs, earliest first. Yield how many each chunk had, and stop at one that has none."""
-    if queue.lane == "limited":  # Each job that ends wakes the next, so this only restarts a line that has stopped.
+    # Under `concurrency`, each job that ends wakes the next. One wake is enough to restart a line that has stopped.
+    if queue.lane == "limited":
         yield wake_next(services, indexes, queue)
         return
     now = services.clock()

@@ -45,7 +45,7 @@ class Watchdog:
             "paths": unmatched_paths.search,
             "oversized": oversized.search,
         }
-        # These need the stored state, without which they would take every source for a new one.
+        # These chores need the stored state, without which they would take every source for a new one.
         self._monitoring: Chores = {
             "settings": _record_settings,
             "canary": _send_canary,
@@ -56,7 +56,8 @@ class Watchdog:
 
     def __call__(self, event: object, context: Context) -> dict[str, object]:
         run = WatchdogRun(self._services, context.get_remaining_time_in_millis() / 1000, self._post)
-        with run.task("spool age"):  # This comes first, since it needs no table and shows when the table is down.
+        # The spool's age is measured first, since that needs no table and shows when the table is down.
+        with run.task("spool age"):
             run.log("spool measured", {"SpoolSeconds": round(run.spool_seconds())})
         with run.task("state"):
             if not run.take_lease():

@@ -71,7 +71,7 @@ def _recheck(run: WatchdogRun, source: Source, waiting: list[str], certificates:
         state = replace(state, basis=basis, checked_to="", undecided=False)
     unchecked = [key for key in waiting if key > state.checked_to]
     left = len(waiting)
-    # A younger request is checked again next time, since an older one may still land before it.
+    # A request that came after this time is checked again in the next run, since an older one may yet reach S3.
     landed_before = run.clock() - LANDED_AFTER
     try:
         with Readmission(run.services, source, keys, certificates) as readmission:
@@ -136,8 +136,8 @@ def _recovered(source: Source, state: Recheck, left: int, option: str) -> Alert:
 
 
 def _expiring(run: WatchdogRun, source: Source, quarantine: Quarantine, waiting: list[str]) -> Iterator[Alert]:
-    """Yield a warning if requests that came after the last one will soon be deleted. It covers all that wait."""
-    if not source.quarantine or source.sender.probes:  # A sender that probes leaves bad signatures on purpose.
+    """Yield one warning for the whole quarantine, if a request that came after the last warning will soon expire."""
+    if not source.quarantine or source.sender.probes:  # A sender with `probes` sends bad signatures on purpose.
         return
     now = run.clock()
     told = run.announcer.record.told.get(key_of("quarantine-expiring", source.name))

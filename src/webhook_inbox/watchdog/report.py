@@ -13,7 +13,8 @@ _COUNTED_SEPARATELY = ("quiet", "refusing", "failed")
 
 
 def report(run: WatchdogRun) -> None:
-    announcer = run.announcer  # This comes first, since after an upgrade it reads an item that `refusals` rewrites.
+    # The announcer is loaded first, since after an upgrade it reads an item that `refusals` rewrites.
+    announcer = run.announcer
     run.state = source_state.with_last_events(run.services, run.state)
     spool_seconds = None
     with run.task("spool age"):

@@ -56,7 +56,7 @@ def processing(facts: Facts) -> Iterator[Alert | Unchanged]:
     is_canary_late = canary.pending_since and canary.checked_at - canary.pending_since > _LATE_AFTER
     if not waits and not is_canary_late:
         return
-    if is_spool_late(facts):  # The table is the cause, and has an alert of its own.
+    if is_spool_late(facts):  # A late spool means that the table is failing, which has an alert of its own.
         yield Unchanged(key_of("stuck"))
     elif facts.queued:
         summary = f"Processing is behind: about {facts.queued:,} jobs are waiting for a worker in the run queue."

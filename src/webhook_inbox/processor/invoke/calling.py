@@ -57,7 +57,8 @@ def call_around(arounds: Sequence[Around], event: Event[Any], inner: Callable[[]
             raise TypeError(f"{arounds[0].__name__} returned before its `yield`, so the handler did not run.") from None
         if isinstance(failure, PermanentError) and error is not failure:
             raise ExceptionGroup("in the handler and in `around`", [failure, error]) from None
-        if failure is None or isinstance(failure, Exception):  # An `around` may replace an ordinary error.
+        # An `around` function may raise its own error in place of an ordinary one, but not in place of a timeout.
+        if failure is None or isinstance(failure, Exception):
             raise
     if failure:
         raise failure

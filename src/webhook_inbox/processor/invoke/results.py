@@ -32,7 +32,8 @@ def to_json(result: object) -> str:
 def _plain(value: Any) -> object:
     """Convert a value that msgspec does not know into one that it does, or raise TypeError."""
     kind = type(value)
-    for method in ("model_dump", "to_dict"):  # pydantic has the first, and SDKs such as Stripe's the second.
+    # pydantic's models have `model_dump`, and the objects of SDKs such as Stripe's have `to_dict`.
+    for method in ("model_dump", "to_dict"):
         if hasattr(kind, method):
             return getattr(value, method)()
     if kind.__module__ in _TEXT_MODULES:
@@ -95,7 +96,8 @@ class UnkeptResult:
         vars(self).update(_mistake=mistake, _fail=partial(refuse, mistake))
 
     def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_"):  # Debuggers and error reporters look for private attributes, which is no use of it.
+        # Debuggers and error reporters look for private attributes, which does not count as using the result.
+        if name.startswith("_"):
             raise AttributeError(name)
         self._fail()
 

@@ -123,7 +123,7 @@ class StepKeys:
             self._forget_if_erased(mark)
 
     def _forget_if_erased(self, mark: StepMark) -> None:
-        """Remove the kept result if the event was erased just before the mark was written, and so missed it."""
+        """Remove the kept result if the event was erased just before the mark was written, which the erasure missed."""
         table = self._services.table
         event = table.event(self._event.pk)
         if event and event.status == "erased":

@@ -111,7 +111,8 @@ class Steps:
         if self._fatal:
             raise self._fatal
         if self._unkept_used and isinstance(error, Exception) and UnkeptResult.__name__ in str(error):
-            self._refuse(self._unkept_used)  # Some code refused the result by its type, without touching it.
+            # The error names UnkeptResult, so the handler passed one to code that checks types, such as `json.dumps`.
+            self._refuse(self._unkept_used)
         if self._async and not error:
             step = next(iter(self._async.values()))
             self._refuse(f'Step "{step.name}" is async, and was never awaited. Write `await event.once(...)`.')

@@ -205,7 +205,7 @@ def _fill_signed_fields(builder: RequestBuilder, now: float) -> None:
 
 
 def _put_token(builder: RequestBuilder, place: Field) -> None:
-    from webhook_inbox.senders.compose import private_keys  # Only such a source pays for importing PyJWT.
+    from webhook_inbox.senders.compose import private_keys  # Only a source that uses JWTs pays for importing PyJWT.
     from webhook_inbox.senders.verify import jwt
 
     scheme = builder.sender
@@ -230,7 +230,7 @@ def _signature(reader: FieldReader) -> str:
     if not is_asymmetric(scheme.algorithm):
         material = key_bytes(scheme, reader.key.secret)[0]
         return encode(shared_signature(scheme.algorithm, material, message), scheme.encoding)
-    from webhook_inbox.senders.compose import private_keys  # Only such a source pays for importing cryptography.
+    from webhook_inbox.senders.compose import private_keys  # Only a source with a key pair imports cryptography.
 
     return encode(private_keys.sign(scheme.algorithm, _private_half(scheme, reader.key), message), scheme.encoding)
 

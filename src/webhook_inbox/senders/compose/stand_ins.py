@@ -19,7 +19,7 @@ _PEM = re.compile(r"-----BEGIN CERTIFICATE-----(.*?)-----END CERTIFICATE-----", 
 
 def published(sender: Sender, signer: Signer, private: str) -> str:
     """Return what the sender would publish for this private key: a chain of certificates, or a JSON Web Key."""
-    from webhook_inbox.senders.compose import private_keys  # Only such a source pays for importing cryptography.
+    from webhook_inbox.senders.compose import private_keys  # Only a source with a key pair imports cryptography.
 
     if not signer.key_set:
         return private_keys.chain(private, next(iter(signer.names), "Local stand-in"), signer.extensions)

@@ -89,7 +89,7 @@ class FieldReader(Struct, frozen=True):
         prefix = self.prefix()
         if not self.sender.uses_jwt or text[: len(prefix)].lower() != prefix.lower():
             return None
-        from webhook_inbox.senders.verify import jwt  # Only such a source pays for importing PyJWT.
+        from webhook_inbox.senders.verify import jwt  # Only a source that uses JWTs pays for importing PyJWT.
 
         bare = text[len(prefix) :].strip()
         parts = jwt.unverified(bare)

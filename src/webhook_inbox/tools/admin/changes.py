@@ -71,7 +71,8 @@ def find_step(
         first, own = map(services.table.load, leases.for_step(slot.rpartition("#")[2], event.record.source))
         mark = own if own.done_by else first
         handlers = [job.handler for job in jobs if slot in job.keyed_steps]
-        if not handlers and mark.source == event.record.source:  # The jobs have no record of skipping it.
+        # No job lists the step, so the mark says which handler's job to replay.
+        if not handlers and mark.source == event.record.source:
             handlers = [job.handler for job in jobs if job.attempts and mark.handler in ("", job.handler)]
     if not handlers:
         raise InboxError(f'The event\'s handlers have not run step "{step}" for that key.')

@@ -120,7 +120,7 @@ def _concurrency(target: Target) -> _Findings:
     limit, workers = account.concurrency(target.services.clients), _output(target, "QueueConcurrency")
     on_stream = _ASSUMED_SHARDS * int(_output(target, "ParallelizationFactor") or 1)
     if limit < _ENOUGH_CONCURRENCY:
-        left = max(0, limit - on_stream - int(workers or 0) - 1)  # The watchdog uses one of the limit.
+        left = max(0, limit - on_stream - int(workers or 0) - 1)  # The last 1 is the watchdog.
         room = f"Only {limit} functions may run at once, and a backlog leaves about {left} for the receiver"
         yield "warning", f"{room}, so a burst is throttled. Raise the limit in Service Quotas."
     else:
@@ -249,7 +249,7 @@ def _removed_sources(target: Target) -> _Findings:
     waiting = {queue.source for queue in indexes.queues() if queue.lane != "cleanup"} - {services.config.canary.name}
     stored = {name for name in state.sources.keys() - configured if indexes.last_event_at(name)}
     keyed = set[str]()
-    with suppress(*AWS_ERRORS):  # The check of the secrets says that they could not be read.
+    with suppress(*AWS_ERRORS):  # If the keys cannot be read, another check reports that.
         keyed = set(services.signing_keys())
     left = sorted((waiting | stored | keyed) - configured.keys())
     for name in left:

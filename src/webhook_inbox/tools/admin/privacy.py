@@ -23,8 +23,9 @@ Progress = Callable[[], object]
 # A search needs this many characters, since a text such as "7" is in nearly every payload.
 SHORTEST_TEXT = 3
 _STEPS = "(steps)"
-# A PDF and a zip file, such as Word's, begin with these. Their text is compressed, so a search cannot read it.
-_DOCUMENT_MARKS = (b"%PDF-", b"PK\x03\x04", b"JVBERi0", b"UEsDBB")  # The last two are the same in base64.
+# A PDF and a zip file, such as Word's, begin with these bytes, which are given plain and in base64. Their text is
+# compressed, so a search cannot read it.
+_DOCUMENT_MARKS = (b"%PDF-", b"PK\x03\x04", b"JVBERi0", b"UEsDBB")
 
 
 @dataclass

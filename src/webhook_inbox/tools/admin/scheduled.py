@@ -78,7 +78,10 @@ def _latest_start(job: Job, route: dict[str, Any]) -> float:
 
 
 def _is_too_slow(slots: list[float], rate: float | None, now: float) -> bool:
-    """Return whether slots are too far apart. A full sample may have jobs ahead of it, so its first slot is used."""
+    """Return whether the slots take longer than `rate` needs.
+
+    A full sample may have other jobs ahead of it, so it is measured from its first slot and not from now.
+    """
     begins = min(slots) if len(slots) >= _SAMPLE else now
     needed = len(slots) / rate if rate else 0
     return max(slots) - begins > needed * _SLACK + MINUTE

@@ -74,9 +74,9 @@ class HealthReport(Struct, frozen=True, kw_only=True):
 
 
 def of_target(target: Target) -> HealthReport:
-    """Return the status, with the one problem that the watchdog could tell nobody of: that alerts reach nobody."""
+    """Return the status. It adds a problem if alerts reach nobody, which the watchdog has no way to report."""
     report = status(target.services, target.created_at)
-    with suppress(*AWS_ERRORS):  # The rest is worth having even if SNS cannot say.
+    with suppress(*AWS_ERRORS):  # The status is still worth having if the call to SNS fails.
         if unheard := alerts.problem(target):
             return replace(report, healthy=False, problems=[*report.problems, ProblemReport.of(unheard)])
     return report
@@ -104,7 +104,8 @@ def status(services: Services, deployed_at: float = 0) -> HealthReport:
 
 def _facts(services: Services, deployed_at: float) -> Facts:
     state = source_state.with_last_events(services, services.table.load(WatchdogState()))
-    with suppress(*AWS_ERRORS):  # A read-only operator goes by what the watchdog last saw of the keys.
+    # A read-only operator may not read the keys, and gets the watchdog's last record of which sources have one.
+    with suppress(*AWS_ERRORS):
         state = source_state.with_keys(services, state)
     return Facts(
         services,

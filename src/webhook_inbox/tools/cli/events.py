@@ -29,9 +29,10 @@ _HEADINGS = ("Received (UTC)", "Source", "Id", "Type", "Status", "Attempts")
 _LISTED = 50
 _TAIL_STARTS_WITH = 10
 _LOOK_EVERY = 1
-# An event is dated by its arrival, and one that was spooled reaches the table at the watchdog's next run.
+# `tail` looks back this many seconds, since a spooled event is dated by its arrival but reaches the table only at the
+# watchdog's next run.
 _LATE_BY = 90
-# Each look reads every unfinished event that is being followed, so the oldest are let go.
+# `tail` follows at most this many unfinished events, since it reads them all each second. It drops the oldest.
 _MOST_FOLLOWED = 1000
 
 

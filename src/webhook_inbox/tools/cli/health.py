@@ -34,8 +34,9 @@ def status(target: Target, as_json: bool) -> None:
     else:
         _print_status(found)
     reported = {problem.source for problem in found.problems if problem.cause == "refusing"}
-    others = target.services.config.sources.keys() - reported  # A few refusals, or a new source's, raise no problem.
-    with suppress(*AWS_ERRORS):  # `doctor` says what cannot be checked.
+    # A source may have requests in quarantine and no alert, if it is new or has had only a few refusals.
+    others = target.services.config.sources.keys() - reported
+    with suppress(*AWS_ERRORS):  # The status stands without these notes if the quarantine cannot be read.
         for name in filter(others.__contains__, quarantine.sources_in_use(target.services)):
             if waiting := quarantine.waiting(target.services, name):
                 output.note(in_quarantine(target, name, waiting, key_is_new=False), "yellow")
@@ -103,7 +104,8 @@ def doctor(target: Target, as_json: bool) -> None:
     """Among its checks, it sends one signed test event, the canary, which runs none of your handlers. It exits with 1
     if it finds a problem, and with 0 if it has only warnings or could not make a check.
     """
-    from webhook_inbox.tools.admin.doctor import examine, mapping_starts_within  # `status` is run far more often.
+    # `doctor` is imported here so that `inbox status`, which is run far more often, starts sooner.
+    from webhook_inbox.tools.admin.doctor import examine, mapping_starts_within
 
     output.note(target.description, "bold")
     if patience := mapping_starts_within(target):

@@ -75,7 +75,7 @@ def read(query: Query, shape: type[T]) -> T:
 
 
 class Report(Struct, kw_only=True):
-    """How work that goes on in a thread tells the page that it has ended."""
+    """The state of work that runs in a thread, which the page polls until `is_over` is true."""
 
     error: str | None = None
     is_over: bool = False
@@ -87,5 +87,5 @@ def noting_errors(report: Report) -> Iterator[None]:
         yield
     except AWS_ERRORS as error:
         report.error = explain(error)
-    except Exception as error:  # No caller is left to tell, and the page waits for the end.
+    except Exception as error:  # The thread has no caller to raise to, so every error goes in the report.
         report.error = str(error) or repr(error)

@@ -35,8 +35,8 @@ from webhook_inbox.tools.project import Project, inspection, last_saves
 
 _POLL_EVERY = 0.05
 _TICK_EVERY = 1.0
-# Looking is slow if the handlers include thousands of files. It is also done before each batch, so that no batch runs
-# on old code.
+# The project is checked for saved files only this often, since a check is slow if the handlers include thousands of
+# files. It is also checked before each batch, so that no batch runs on old code.
 _LOOK_FOR_SAVES_EVERY = 0.5
 _SETTINGS = ("inbox.toml", "template.yaml", "samconfig.toml", ".env")
 _AFTER_A_CRASH = "That counts as a failed attempt. The event runs again in a few seconds, if it has attempts left."

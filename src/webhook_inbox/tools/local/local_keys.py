@@ -43,7 +43,8 @@ def update_keys(services: Services) -> None:
             if name not in stored or senders.get(name) != sender:
                 new[name] = [_checked(source, given)]
             elif variables.get(name) != variable:
-                new[name] = [key for key in stored[name] if key.added_at]  # Keys from `inbox secret set` stay.
+                # Only keys that a command added have `added_at`, and they stay.
+                new[name] = [key for key in stored[name] if key.added_at]
                 if given or not new[name]:
                     new[name].insert(0, _checked(source, given))
             senders[name], variables[name] = sender, variable

@@ -14,7 +14,10 @@ MARK = "pulled#"
 
 
 class _Mark(Item, frozen=True, kw_only=True, tag="pulled"):
-    """Tells the disk not to save an event, so it is written first. Its key is MARK and the digest in the event's."""
+    """An item that is written before a pulled event, and tells the disk not to save that event.
+
+    Its key is MARK, followed by the digest in the event's key.
+    """
 
 
 def copy(record: EventRecord, body: bytes, destination: Services) -> EventRecord:

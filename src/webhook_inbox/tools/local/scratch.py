@@ -44,7 +44,7 @@ class Scratch:
     def next_batch(self) -> StreamEvent | None:
         """Return the jobs that the processor has left to the run queue, and that are ready for their first attempt."""
         for job in (job for event in self._events() for job in event.jobs.values()):
-            if job.debounce == "joined":  # The job wins, since no later event can come to this table.
+            if job.debounce == "joined":  # No later event can come to this table, so the debounce need not wait.
                 self._table.change(job, lambda each: lifecycle.retime(replace(each, debounce="won"), self._clock()))
         ready = [
             (job.key, job.rev)

@@ -107,7 +107,7 @@ def likely_mistakes(app: App, project: Project) -> list[str]:
 
 @cache
 def _nodes(file: Path) -> list[ast.AST]:
-    with suppress(SyntaxError, ValueError, OSError):  # Importing the file reports these, if it is ever imported.
+    with suppress(SyntaxError, ValueError, OSError):  # If the handlers import this file, that import reports the error.
         return list(ast.walk(ast.parse(file.read_bytes())))
     return []
 

@@ -24,7 +24,7 @@ _EVERYWHERE = {"aws-lambda-powertools", "botocore", "msgspec", "multipart", "web
 LIBRARIES = {
     "Receiver": _EVERYWHERE | {"cryptography", "pyjwt"},
     "Processor": _EVERYWHERE | {"boto3", "pydantic", "tzdata"},
-    # The watchdog needs the first two to check that the sources' public keys are usable.
+    # The watchdog needs cryptography and PyJWT to check that the sources' public keys are usable.
     "Watchdog": _EVERYWHERE | {"cryptography", "pyjwt", "tzdata"},
 }
 # These parts of the package run only on a person's machine, so no bundle has them.
