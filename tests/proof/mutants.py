@@ -49,11 +49,10 @@ QUICK = "not (browser or containers or deploy or gitea or libraries or oracle or
 # Guards whose loss changes no outcome, each with what it is there for.
 _FOR_MYPY, _SAVES_A_READ = "It only narrows a type", "It only saves a read"
 _SAVES_WORK, _CHECKED_TWICE = "It only saves an import or some CPU time", "Another check gives the same outcome"
-_CLAIM_REFUSES = "The job has just been set to wait, and the claim refuses such a job too"
 HARMLESS = {
     ("processor/invoke/step_keys.py", "mark", "key.keep_result -> True"): _SAVES_A_READ,
     ("processor/invoke/step_keys.py", "mark", "may_keep -> True"): _SAVES_A_READ,
-    ("processor/invoke/step_keys.py", "_forget_if_erased", "event := table.event(self._event.pk) -> True"): _FOR_MYPY,
+    ("processor/invoke/step_keys.py", "_forget_if_erased", "event -> True"): _FOR_MYPY,
     ("senders/verify/algorithms.py", "key_bytes", "found -> True"): _SAVES_WORK,
     ("senders/verify/chains.py", "_trusted_key", "isinstance(key, public_keys.PublicKey) -> True"): _FOR_MYPY,
     ("senders/verify/chains.py", "_roots", "any(name in root for name in issuers) -> True"): _SAVES_WORK,
