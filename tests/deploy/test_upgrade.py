@@ -266,12 +266,16 @@ def leave_work_unfinished(shop, deploy):
     assert shop.post(event(f"evt_{deploy}_licensed", "licensed", invoice=deploy), "billing") == 200
     eventually(lambda: job_statuses(shop, "billing", f"evt_{deploy}_licensed") == ["done"])
     assert shop.post(event(f"evt_{deploy}_refused"), "rekeyed", key=new_key(deploy)) == 401
+    # The first call may have to wait for the rate too, behind the last call of the stage before.
+    assert shop.post(event(f"evt_{deploy}_called_0", "called"), "orders") == 200
+    eventually(lambda: job_statuses(shop, "orders", f"evt_{deploy}_called_0") == ["done"])
     orders = f"{deploy}_quiet", f"{deploy}_busy"
     for order, number in product(orders, (1, 2)):
         assert shop.post(event(f"evt_{order}_{number}", "updated", order=order), "orders") == 200
     eventually(lambda: all(job_statuses(shop, "orders", f"evt_{order}_1") == ["superseded"] for order in orders))
-    for number in range(3):
+    for number in (1, 2):
         assert shop.post(event(f"evt_{deploy}_called_{number}", "called"), "orders") == 200
+    for number in range(3):
         assert shop.post(event(f"evt_{deploy}_throttled_{number}", "throttled"), "orders") == 200
     eventually(lambda: job_statuses(shop, "orders", f"evt_{deploy}_called_2") == ["scheduled"])
     shop.inbox("pause", "orders")
