@@ -96,3 +96,37 @@ def test_a_step_is_reopened_once_and_its_count_of_reruns_never_expires():
     reopened = leases.reopen(leases.complete(MARK, event(), "default", awaited=False))
     assert (reopened.reruns, leases.reopen(reopened), leases.reopen(MARK)) == (1, None, None)
     assert leases.acquire(reopened, leases.Waiter(NOW, "job"), "token", NOW, NOW + 1).expires is None
+
+
+def test_a_line_whose_jobs_never_start_is_forgotten():
+    rate, slots = rates.reserve(RATE, 1, NOW, 1000)
+    assert rates.reserve(rate, 1, NOW + 59, 1)[1][0] > slots[-1]
+    assert rates.reserve(rate, 1, NOW + 61, 1)[1] == [NOW + 61]
+
+
+def test_a_new_line_is_not_forgotten_because_the_one_before_it_began_long_ago():
+    rate, _ = rates.reserve(RATE, 1, NOW, 1)
+    rate, slots = rates.reserve(rate, 1, NOW + 50, 1000)
+    assert rates.reserve(rate, 1, NOW + 70, 1)[1][0] > slots[-1]
+
+
+def test_ending_a_line_that_has_no_slots_writes_nothing():
+    assert rates.end_line(RATE) is None
+
+
+def test_a_full_window_closes_without_its_quiet_time():
+    window = debounce.for_entity(LEASE, ["sync"])
+    for number in range(debounce.MAX_MEMBERS - 1):
+        window = debounce.join(window, event(f"e{number}"), NOW)
+    assert window.closes_at(30, 600) == NOW + 30
+    assert debounce.join(window, event("last"), NOW).closes_at(30, 600) == NOW
+
+
+def test_an_event_that_joins_its_window_again_is_in_it_once():
+    window = debounce.join(debounce.for_entity(LEASE, ["sync"]), event(), NOW)
+    assert len(debounce.join(window, event(received_at=NOW + 5), NOW + 5).members) == 1
+
+
+@pytest.mark.parametrize(("kept", "text"), [(None, ""), (Step(None), ""), (Step('"L-1"'), '"L-1"')])
+def test_a_marks_result_is_empty_unless_one_is_kept(kept, text):
+    assert replace(MARK, kept=kept).result_text == text

@@ -117,3 +117,16 @@ def test_a_replay_gives_an_ordinary_event_job_items_only_for_a_new_handler():
 def test_a_replay_is_refused_if_the_payload_has_expired_since_the_operator_saw_it():
     done = closed(event())
     assert replay.replayed(done, done, ["default"], NOW + DAY) is None
+
+
+def test_a_result_of_none_stays_when_the_others_are_forgotten():
+    forgotten = retention.forget_results(job(steps={"mail": Step("null"), "licence": Step('"L-1"')}))
+    assert {name: step.result for name, step in forgotten.steps.items()} == {"mail": "null", "licence": None}
+
+
+@pytest.mark.parametrize(
+    ("s3_key", "cleanup_at", "expires"), [("bodies/1", NOW + 400 * DAY, None), (None, None, NOW + 400 * DAY)]
+)
+def test_a_long_retention_is_left_to_the_tables_ttl_unless_the_payload_is_in_s3(s3_key, cleanup_at, expires):
+    record = retention.start(event(s3_key=s3_key, finished_at=NOW), NOW, 400 * DAY)
+    assert (record.cleanup_at, record.expires) == (cleanup_at, expires)

@@ -84,3 +84,12 @@ def test_a_handler_that_keeps_deferring_comes_to_count_as_failing_and_then_fails
 def test_a_fresh_replay_forgets_only_the_steps_that_have_no_key(fresh, kept):
     done = job(status="done", steps={"own": Step("1"), "keyed": Step("2", shared=True)})
     assert lifecycle.restart(done, NOW, fresh=fresh).steps.keys() == kept
+
+
+@pytest.mark.parametrize("status", ["processing", "done"])
+def test_a_job_that_has_started_since_it_was_listed_is_not_retimed(status):
+    assert lifecycle.retime(job(status=status), NOW) is None
+
+
+def test_only_a_job_that_has_had_no_attempt_is_on_its_first_try():
+    assert [job(attempts=count).is_first_try for count in (0, 1)] == [True, False]

@@ -1,14 +1,16 @@
 """Which jobs a debounce may replace, and which it must leave alone."""
 
 from copy import copy
+from unittest.mock import Mock
 
 import pytest
 
 from tests.support import SHOP, send
-from webhook_inbox import Retry
+from webhook_inbox import App, Retry
 from webhook_inbox.model.job import Job, job_sk
 from webhook_inbox.processor.gates.debounce import DebounceGate
 from webhook_inbox.processor.gates.gate import Answer
+from webhook_inbox.tools.admin import erasure, privacy
 
 TOML = SHOP + 'occurred_at = "body:created"\n'
 
@@ -65,3 +67,25 @@ def test_a_second_worker_does_not_take_the_winner_for_a_loser(inbox, app, two_wo
     event = send(inbox, "a", product=1)
     inbox.advance("25s")
     assert status(inbox, event) == "done"
+
+
+def test_a_winner_that_retries_after_its_debounce_was_removed_still_names_what_it_replaced(inbox, app):
+    app.on("shop", name="sync", entity="product", debounce="20s", retry=Retry(first="5m"))(lambda event: 1 / 0)
+    for number, name in enumerate(("a", "b")):
+        send(inbox, name, product=1, created=1_700_000_000 + number)
+    inbox.advance("25s")
+    inbox.use(deployed := App())
+    deployed.on("shop", name="sync", entity="product")(sync := Mock())
+    inbox.advance("10m")
+    assert [call.args[0].superseded for call in sync.call_args_list] == [("a",)]
+
+
+def test_an_erased_id_is_not_named_among_those_replaced(inbox, app):
+    app.on("shop", name="sync", entity="product", debounce="20s", retry=Retry(first="5m"))(sync := Mock())
+    sync.side_effect = [ConnectionError, None]
+    for number, name in enumerate(("a@example.com", "b")):
+        send(inbox, name, product=1, created=1_700_000_000 + number)
+    inbox.advance("25s")
+    erasure.erase(inbox.engine.operator, privacy.search(inbox.engine.operator, "a@example.com"))
+    inbox.advance("10m")
+    assert [call.args[0].superseded for call in sync.call_args_list] == [("a@example.com",), ()]

@@ -382,3 +382,55 @@ def test_an_event_that_is_dated_years_ahead_counts_from_its_arrival(inbox, app, 
     send(inbox, "later", order=1, created=int(inbox.clock()))
     inbox.advance("2m")
     assert seen[-1] == ("later", False)
+
+
+def test_a_replay_skips_the_delay(inbox, app):
+    app.on("shop", name="remind", delay="3d")(remind := Mock())
+    send(inbox, "e1")
+    inbox.replay("shop", "e1", handler="remind")
+    assert (remind.call_count, statuses(inbox, "e1")) == (1, {"remind": "done"})
+
+
+def test_a_waiting_job_keeps_to_a_delay_that_a_deploy_has_lengthened(inbox, app):
+    app.on("shop", name="remind", delay="1m")(remind := Mock())
+    send(inbox, "e1")
+    inbox.use(deployed := App())
+    deployed.on("shop", name="remind", delay="10m")(remind)
+    inbox.advance("9m")
+    assert (remind.call_count, statuses(inbox, "e1")) == (0, {"remind": "scheduled"})
+    inbox.advance("2m")
+    assert remind.call_count == 1
+
+
+def test_the_events_that_a_debounce_replaces_take_no_slots_under_the_rate(inbox, app):
+    app.on("shop", name="sync", entity="product", debounce="20s", rate="1/m")(sync := Mock())
+    for number in range(5):
+        deliver(inbox, f"e{number}", product=1, created=1_700_000_000 + number)
+    inbox.advance("30s")
+    assert [call.args[0].id for call in sync.call_args_list] == ["e4"]
+
+
+def test_a_job_that_waits_for_its_entity_gives_its_turn_back(inbox, app):
+    seen = []
+
+    @app.on("shop", name="crm", concurrency=2, entity="product")
+    def handle(event):
+        if event.id == "e1":  # Another processor meets two more events meanwhile.
+            send(inbox, "e2", product=1)
+            send(inbox, "e3", product=2)
+            seen.extend(statuses(inbox, each)["crm"] for each in ("e2", "e3"))
+
+    send(inbox, "e1", product=1)
+    assert seen == ["waiting", "done"]
+
+
+def test_a_waiter_that_was_erased_does_not_keep_the_next_one_waiting(inbox, app):
+    @app.on("shop", name="crm", entity="product")
+    def handle(event):
+        if event.id == "e1":  # Another processor meets two more events meanwhile.
+            send(inbox, "e2", product=1, created=1_700_000_002, email="leaver@example.com")
+            send(inbox, "e3", product=1, created=1_700_000_003)
+            erasure.erase(inbox.engine.operator, privacy.search(inbox.engine.operator, "leaver@example.com"))
+
+    send(inbox, "e1", product=1)
+    assert [statuses(inbox, each)["crm"] for each in ("e1", "e2", "e3")] == ["done", "erased", "done"]

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.model import samples
-from tests.support import counting, items
+from tests.support import counting, items, noise, objects, stored
 from webhook_inbox import App
 from webhook_inbox.model.leases import EntityLease, StepMark
 from webhook_inbox.processor.leasing import AttemptLeases
@@ -154,3 +154,12 @@ def test_only_leases_that_are_free_are_remembered_and_only_so_many(inbox):
     own.release(own.acquire(blank := StepMark(pk="lock#free")))
     assert list(free) == ["lock#free"]
     assert (bool(own.last_seen(blank).rev), own.last_seen(blank)) == (True, blank)
+
+
+def test_an_event_whose_payload_is_missing_fails_for_that_and_not_for_its_entity(inbox, app):
+    app.on("payments", entity="data.object.id")(print)
+    post(inbox, event("e1", "a") | {"padding": noise(100_000)})
+    [key] = objects(inbox, "bodies")
+    inbox.engine.operator.store.bucket.delete(key)
+    inbox.process()
+    assert "missing from the bucket" in stored(inbox, "payments", "e1").history[-1].error

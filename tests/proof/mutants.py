@@ -41,7 +41,7 @@ TESTS = (
     *(f"model/test_{name}_rules.py" for name in ("control", "event", "job", "report")),
     "senders",
     *(f"proof/test_{name}.py" for name in ("races", "conflicts", "outages", "scheduling")),
-    *("runtime", "processor", "receiver", "watchdog", "tools/cli", "tools/console"),
+    *("runtime", "quarantine", "processor", "receiver", "watchdog", "alerts", "catch_up", "tools/cli", "tools/console"),
     *("model/test_format.py", "model/test_format_2.py"),
     *(f"proof/test_{name}.py" for name in ("recovery", "sweep", "simulation", "losses")),
 )
@@ -50,6 +50,12 @@ QUICK = "not (browser or containers or deploy or gitea or libraries or oracle or
 _FOR_MYPY, _SAVES_A_READ = "It only narrows a type", "It only saves a read"
 _SAVES_WORK, _CHECKED_TWICE = "It only saves an import or some CPU time", "Another check gives the same outcome"
 HARMLESS = {
+    ("processor/gates/debounce.py", "_outlast", "job -> True"): _FOR_MYPY,
+    ("processor/gates/debounce.py", "_outlast", "self._join(job, window, settings, now) -> False"): _SAVES_A_READ,
+    ("processor/gates/debounce.py", "_join", "waiting -> True"): _FOR_MYPY,
+    ("processor/gates/debounce.py", "_is_waiting", "job is not None -> True"): _FOR_MYPY,
+    ("processor/gates/entity.py", "event_fields", "lease -> True"): _FOR_MYPY,
+    ("processor/gates/gate.py", "entity", "entity is None -> False"): _FOR_MYPY,
     ("processor/invoke/step_keys.py", "mark", "key.keep_result -> True"): _SAVES_A_READ,
     ("processor/invoke/step_keys.py", "mark", "may_keep -> True"): _SAVES_A_READ,
     ("processor/invoke/step_keys.py", "_forget_if_erased", "event -> True"): _FOR_MYPY,
@@ -75,7 +81,9 @@ HARMLESS = {
     ): _CHECKED_TWICE,
     ("senders/verify/verification.py", "_check_signature", "reader.message() is None -> True"): _SAVES_WORK,
     ("senders/verify/verification.py", "_check_signature", "sender.uses_jwt -> True"): _SAVES_WORK,
+    ("senders/verify/verification.py", "_check_signature", "token := reader.token() -> True"): _FOR_MYPY,
     ("senders/verify/verification.py", "_check_time", "sender.uses_jwt -> True"): _SAVES_WORK,
+    ("senders/verify/verification.py", "_check_time", "token := reader.token() -> True"): _FOR_MYPY,
     ("senders/verify/verification.py", "_check_time", "not sender.timestamp -> False"): _SAVES_WORK,
 }
 # A test that takes this many times as long as it did, and this many seconds more, has hung.

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tests.support import SHOP, failing, signed
 from webhook_inbox.quarantine import counters
 from webhook_inbox.quarantine.readmit import Readmission, keys_for
-from webhook_inbox.quarantine.store import Quarantine, _needs, delivery_of, request_of
+from webhook_inbox.quarantine.store import LANDED_AFTER, Quarantine, _needs, claimed_events, delivery_of, request_of
 from webhook_inbox.senders import Delivery, Key
 from webhook_inbox.senders.types import LEARNED
 
@@ -87,3 +87,17 @@ def test_a_request_that_is_readmitted_into_the_spool_counts_as_recovered(inbox, 
     [key] = quarantine.waiting()
     with failing(inbox, "operator", "dynamodb", "PutItem"):
         assert readmission.attempt(key) == "recovered"
+
+
+def test_a_quarantine_that_looks_empty_is_counted_so_only_once_its_last_request_has_had_time_to_land(inbox, quarantine):
+    quarantine.recount(quarantine.occupancy(), [])
+    assert quarantine.occupancy().requests == 1
+    inbox.clock.offset += LANDED_AFTER
+    quarantine.recount(quarantine.occupancy(), [])
+    assert quarantine.occupancy().requests == 0
+
+
+@pytest.mark.parametrize(("largest", "ids"), [(100, ["e1"]), (5, [])])
+def test_a_request_that_is_too_large_is_not_read_for_its_ids(inbox, largest, ids):
+    request = kept(inbox, delivery=signed(inbox, {"id": "e1"}))
+    assert [event.id for event in claimed_events(request, inbox.engine.config.source("shop"), largest)] == ids

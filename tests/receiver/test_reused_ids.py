@@ -5,10 +5,12 @@ import json
 import pytest
 from msgspec.structs import replace
 
+from tests.model import samples
 from tests.senders.endpoint import Endpoint, with_headers
 from tests.support import failing, minutes, stored
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.model import retention
+from webhook_inbox.runtime import ingestion
 from webhook_inbox.senders import Key
 from webhook_inbox.tools.admin import id_import, ingest
 
@@ -148,3 +150,13 @@ def test_a_captured_request_does_not_run_again_with_another_type_in_its_body(inb
 def test_a_source_cannot_ask_to_compare_what_is_not_signed(name, reused_id):
     with pytest.raises(ConfigError, match="not signed"):
         Endpoint(name, reused_id=reused_id)
+
+
+@pytest.mark.parametrize("times", [(None, TIME), (TIME, None)])
+def test_times_tell_two_events_apart_only_if_both_have_one(inbox, times):
+    first, second = (samples.event(type="paid", occurred_at=time) for time in times)
+    assert not ingestion.is_another_event(inbox.engine.config.source("timed").sender, second, first)
+
+
+def test_an_event_without_a_time_gets_only_its_type_added_to_its_id(inbox):
+    assert ingestion.longer_id(inbox.engine.config.source("timed").sender, samples.event(type="paid")) == "e1:paid"
