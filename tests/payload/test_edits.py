@@ -114,6 +114,27 @@ def test_mask_reaches_into_a_file_that_holds_json_and_removes_one_that_is_broken
 
 
 ANN = json.dumps({"email": "ann@example.com", "city": "Oslo"})
+MARKED = "\ufeff" + ANN
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        (json.dumps({"r": [1, MARKED]}), JSON),
+        (json.dumps({"r": MARKED}, ensure_ascii=False), JSON),
+        (json.dumps({"r": MARKED}).replace("feff", "FEFF"), JSON),
+        (json.dumps({"r": json.dumps(MARKED)}), JSON),
+        (json.dumps({"r": json.dumps(MARKED, ensure_ascii=False)}), JSON),
+        (urlencode({"r": MARKED}), FORM),
+        (form({"r": MARKED.encode()}).decode(), MULTIPART),
+        (f"<r>{MARKED}</r>", XML),
+        (f"<r>&#xFEFF;{ANN}</r>", XML),
+        (f"<r>&#65279;{ANN}</r>", XML),
+    ],
+)
+def test_a_byte_order_mark_does_not_hide_the_json_in_a_text_from_mask(body, kind):
+    assert b"ann" not in mask(body.encode(), kind, ["r.email"])
+    assert mask(body.encode(), kind, ["other.email"]) == body.encode()
 
 
 @pytest.mark.parametrize("text", [json.dumps(ANN), f"{ANN}\n{ANN}", ANN[:-3], f"[{ANN}"])
@@ -122,12 +143,20 @@ def test_a_text_that_only_resembles_json_is_masked_whole_if_a_path_leads_into_it
     paths = ["meta.email", "title.email"]
     assert parse(mask(json.dumps(fields).encode(), JSON, paths), JSON) == fields | {"meta": None}
     assert parse(mask(urlencode(fields).encode(), FORM, paths), FORM) == fields | {"meta": ""}
+    uploads = form({}, *[(f"name={name}; filename=a".encode(), value.encode()) for name, value in fields.items()])
+    assert [file.name for file in files(mask(uploads, MULTIPART, paths), MULTIPART)] == ["note", "title"]
 
 
 @pytest.mark.parametrize("text", [ANN, f" <![CDATA[{ANN}]]> ", ANN.replace('"', "&quot;")])
 def test_json_in_an_xml_element_is_masked_whole_if_a_path_leads_into_it(text):
     body = f"<order><meta>{text}</meta><note>{text}</note></order>".encode()
     assert parse(mask(body, XML, ["order.meta.email"]), XML) == {"order": {"meta": None, "note": ANN}}
+
+
+@pytest.mark.parametrize("text", [ANN, MARKED, ANN[:-3], json.dumps(ANN)])
+def test_json_in_an_xml_attribute_is_masked_whole_if_a_path_leads_into_it(text):
+    body = f"<order meta='{text}' note='{text}'/>".encode()
+    assert parse(mask(body, XML, ["order.@meta.email"]), XML) == {"order": {"@meta": "", "@note": text}}
 
 
 def test_the_name_that_sendgrid_gives_a_masked_file_goes_with_it():

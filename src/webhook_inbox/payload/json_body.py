@@ -26,8 +26,9 @@ _MEMBER: _Matcher = re.compile(rf'[\s,]*+(?:"(?:([^"\\\[\]]*+)"|({_LETTERS})")\s
 # Group 1 is an item that has nothing inside it, and group 2 is the end of the list. No group matches before an item
 # that has members or items of its own.
 _ITEM: _Matcher = re.compile(rf"[\s,]*+(?:({_SCALAR}|{{}}|\[\])|(\]))?").match
-# This pattern matches the start of a string that may hold JSON of its own.
-_OPENS_INNER = r'"(?: |\\[nrt])*+(?:[\[{]|\\"[\[{]|\\u00)'
+# This pattern matches the start of a string that may hold JSON of its own, even JSON that is encoded twice or that
+# follows a byte-order mark.
+_OPENS_INNER = r'"(?: |\\[nrt])*+(?:(?:\\")?(?:[\[{\ufeff]|\\\\?u(?i:feff))|\\u00)'
 # This pattern matches a run of items that no path can lead into, so that the whole run is handled at once.
 _FLAT_ITEMS = rf'(?:[^"\[\]{{}}]++|(?!{_OPENS_INNER})"{_LETTERS}"|{{}}|\[\])*+'
 _NO_SPACES = str.maketrans("", "", " \t\r\n")

@@ -11,7 +11,7 @@ from webhook_inbox.payload.errors import TooLarge, Unreadable
 MAX_DEPTH = 128
 
 _OPENS_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]")
-_RESEMBLES_JSON = r'\s*+"?[\[\s]*+\{\s*+\\*+"'
+_RESEMBLES_JSON = r'(?i)[\s\ufeff]*+"?(?:\\ufeff)?[\[\s\ufeff]*+\{\s*+\\*+"'
 _TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} levels deep"
 
 _PUNCTUATION = re.compile(r"[\s,:]*")
@@ -24,7 +24,10 @@ def opens_json(body: bytes) -> bool:
 
 
 def resembles_json(text: str) -> bool:
-    """Return whether the text starts like a JSON object, even one that is cut short, repeated or encoded twice."""
+    """Return whether the text starts like a JSON object.
+
+    The object may be cut short, repeated, encoded twice, or preceded by a byte-order mark.
+    """
     return re.match(_RESEMBLES_JSON, text) is not None
 
 

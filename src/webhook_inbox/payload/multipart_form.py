@@ -201,13 +201,15 @@ def _texts(parts: list[Part]) -> Fields:
 
 
 def _json_in(file: Part) -> str | None:
-    """Return the JSON that a file holds, or "" if it holds none. Return None if a file declared as JSON is broken."""
+    """Return the JSON that a file holds, or "" if it holds none. Return None if its JSON is broken."""
     is_declared = file.media_type.endswith("json")
     if is_declared or json_text.opens_json(file.body):
         with suppress(Unreadable):
             json_text.load_json(text := json_body.text_of(file.body, file.content_type))
             return text
-    return None if is_declared else ""
+    if is_declared or json_text.resembles_json(file.body.decode(errors="replace")):
+        return None
+    return ""
 
 
 def _edited(form: Form, of_fields: Changes, of_files: Changes) -> bytes:

@@ -234,10 +234,11 @@ def _leads_into_json(element: _Element, paths: set[str]) -> bool:
 
 
 def _names_inside(document: str, paths: set[str], place: str) -> bool:
-    """Return whether `paths` name a value in JSON that is the text at `place` in a small XML document."""
+    """Return whether `paths` may name a value in JSON that is the text at `place` in a small XML document."""
     if not paths or not _MAY_HOLD_JSON.search(document):
         return False
-    return names_anything(find(xmltodict.parse(document), place), paths)
+    text = find(xmltodict.parse(document), place) or ""
+    return resembles_json(text) or names_anything(text, paths)
 
 
 def _emptied(element: _Element) -> str:
