@@ -31,6 +31,12 @@ def resembles_json(text: str) -> bool:
     return re.match(_RESEMBLES_JSON, text) is not None
 
 
+def file_resembles_json(body: bytes) -> bool:
+    """Return whether the file starts like a JSON object. Its second quote settles that, so the rest is not decoded."""
+    start = re.match(rb'(?:[^"]*+"){1,2}', body)
+    return start is not None and resembles_json(start[0].decode(errors="replace"))
+
+
 def holds_json(text: str) -> bool:
     """Return whether the text is a valid JSON object or list."""
     try:

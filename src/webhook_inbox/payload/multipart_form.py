@@ -207,7 +207,7 @@ def _json_in(file: Part) -> str | None:
         with suppress(Unreadable):
             json_text.load_json(text := json_body.text_of(file.body, file.content_type))
             return text
-    if is_declared or json_text.resembles_json(file.body.decode(errors="replace")):
+    if is_declared or json_text.file_resembles_json(file.body):
         return None
     return ""
 
