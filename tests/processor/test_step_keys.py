@@ -1,6 +1,5 @@
 """Where the result of a keyed step is found, and when its mark may hold it."""
 
-from contextlib import suppress
 from functools import partial
 from unittest.mock import Mock
 
@@ -158,16 +157,3 @@ def test_a_step_that_no_other_registered_handler_ran_is_skipped(inbox, app, why)
         table, [mark] = inbox.engine.operator.table, items(inbox, "lock")
         table.put(replace(table.get(StepMark, mark["pk"]["S"]), handler=""))
     assert (send(inbox, "e2").status, receipt.call_count) == ("done", 1)
-
-
-def test_a_handler_may_try_its_own_keyed_step_again(inbox, app):
-    charge = Mock(side_effect=[ConnectionError, "paid"])
-
-    @app.on("shop")
-    def handle(event):
-        with suppress(ConnectionError):
-            event.once("charge", charge, key=7)
-        event.once("charge", charge, key=7)
-
-    record = send(inbox, "e1")
-    assert (record.status, record.attempts, charge.call_count) == ("done", 1, 2)

@@ -93,7 +93,9 @@ def test_a_handler_may_try_a_keyed_step_again_within_one_attempt(inbox, app):
             event.once("receipt", receipt, key=7)
         event.once("receipt", receipt, key=7)
 
-    assert ([send(inbox, each).status for each in ("e1", "e2")], receipt.call_count) == (["done", "done"], 2)
+    first = send(inbox, "e1")
+    assert (first.status, first.attempts, receipt.call_count) == ("done", 1, 2)
+    assert (send(inbox, "e2").status, receipt.call_count) == ("done", 2)
 
 
 def test_a_keyed_step_that_raised_is_free_for_the_next_event(inbox, app):
