@@ -20,13 +20,13 @@ def status(inbox, event, handler="sync"):
 
 
 def test_an_older_event_that_comes_late_starts_the_quiet_time_again(inbox, app):
-    app.on("shop", name="sync", entity="product", debounce="20s")(lambda event: None)
+    app.on("shop", name="sync", entity="product", debounce="4m")(lambda event: None)
     latest = send(inbox, "latest", product=1, created=int(inbox.clock()))
-    inbox.advance("15s")
-    older = send(inbox, "older", product=1, created=int(inbox.clock()) - 60)
-    inbox.advance("10s")
+    inbox.advance("3m")
+    older = send(inbox, "older", product=1, created=int(inbox.clock()) - 600)
+    inbox.advance("2m")
     assert (status(inbox, older), status(inbox, latest)) == ("superseded", "scheduled")
-    inbox.advance("15s")
+    inbox.advance("3m")
     assert status(inbox, latest) == "done"
 
 

@@ -310,7 +310,7 @@ def awaits(after):
 def test_an_overrun_is_a_failed_attempt_and_the_handler_goes_no_further(inbox, threads, slow):
     after = []
     inbox.use(app := App(threads=threads))
-    app.on("shop", "slow", timeout=0.05)(slow(after))
+    app.on("shop", "slow", timeout=0.05, retry=Retry(first="1h"))(slow(after))
 
     @app.on("shop", "next")
     async def outlast(event):

@@ -61,8 +61,11 @@ def test_gzip_is_stored_inflated_whichever_bytes_were_signed(inbox):
 
 
 def test_a_new_boundary_makes_no_new_event_but_another_file_does(inbox):
+    # An event with no id is known by its signed time too, so all three deliveries are signed for one second.
+    now = round(inbox.clock())
     for boundary, file in (("first", b"a"), ("second", b"a"), ("first", b"b")):
-        assert post(inbox, *multipart(boundary, file, note="hello")) == 200
+        body, content_type = multipart(boundary, file, note="hello")
+        assert inbox.post(labelled(signed(inbox, body, age=inbox.clock() - now), content_type)).status == 200
     assert len(rows(inbox)) == 2
 
 

@@ -57,7 +57,7 @@ def test_a_later_events_body_stays_for_as_long_as_the_old_table(inbox, restore):
 def test_a_body_that_no_table_names_is_still_removed(inbox, restore):
     store = inbox.engine.operator.store
     [later] = objects(inbox, "bodies")
-    store.bucket.put(s3.new_key("bodies", inbox.clock() - 1, "event#shop#failed"), b"")
+    store.bucket.put(s3.new_key("bodies", s3.written_at(later) - 1, "event#shop#failed"), b"")
     restore()
     minutes(inbox, 8, process=False)
     assert objects(inbox, "bodies") == [later]
