@@ -60,12 +60,12 @@ def test_gzip_is_stored_inflated_whichever_bytes_were_signed(inbox):
     assert only_payload(inbox, "shop")[0] == body
 
 
-def test_a_new_boundary_makes_no_new_event_but_another_file_does(inbox):
+def test_a_new_boundary_makes_no_new_event_but_another_file_does(inbox, monkeypatch):
     # An event with no id is known by its signed time too, so all three deliveries are signed for one second.
-    now = round(inbox.clock())
+    now = inbox.clock()
+    monkeypatch.setattr(inbox, "clock", lambda: now)
     for boundary, file in (("first", b"a"), ("second", b"a"), ("first", b"b")):
-        body, content_type = multipart(boundary, file, note="hello")
-        assert inbox.post(labelled(signed(inbox, body, age=inbox.clock() - now), content_type)).status == 200
+        assert post(inbox, *multipart(boundary, file, note="hello")) == 200
     assert len(rows(inbox)) == 2
 
 
