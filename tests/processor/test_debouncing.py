@@ -7,7 +7,6 @@ import pytest
 
 from tests.support import SHOP, send
 from webhook_inbox import App, Retry
-from webhook_inbox.model.job import Job, job_sk
 from webhook_inbox.processor.gates.debounce import DebounceGate
 from webhook_inbox.processor.gates.gate import Answer
 from webhook_inbox.tools.admin import erasure, privacy
@@ -16,7 +15,7 @@ TOML = SHOP + 'occurred_at = "body:created"\n'
 
 
 def status(inbox, event, handler="sync"):
-    return inbox.engine.operator.table.get(Job, event.pk, job_sk(handler)).status
+    return inbox.engine.operator.table.event(event.pk).jobs[handler].status
 
 
 def test_an_older_event_that_comes_late_starts_the_quiet_time_again(inbox, app):

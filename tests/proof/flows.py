@@ -137,6 +137,26 @@ def process_backlog(shop, struck):
     assert _process(shop, struck, *facts, seconds=10) == ["done"] * 3
 
 
+@flow
+def process_a_named_handler(shop, struck):
+    """Each job stays in its event's item. One fails once, and the other has its payload in S3 and masked."""
+    facts = shop.fact(type="named", plan=["error"]), shop.fact("private", "named", large=True)
+    assert _process(shop, struck, *facts, seconds=40) == [{"mail": "done"}] * 2
+    assert not any(record.job_items for record in shop.ledger.records.values())
+
+
+def _packed(shop, struck, type, threads, ending):
+    """The jobs share messages, and are so slow that some are handed back."""
+    shop.deploy(threads)
+    facts = [shop.fact(type=type, seconds=2.5) for _ in range(5 * threads + 1)]
+    assert _process(shop, struck, *facts, seconds=15) == [ending] * len(facts)
+    assert shop.ledger.counts["jobs handed back"] or shop.world.network.injected
+
+
+FLOWS["process_packed"] = partial(_packed, type="long", threads=1, ending="done")
+FLOWS["process_packed_and_named"] = partial(_packed, type="named-long", threads=2, ending={"mail": "done"})
+
+
 def _shared(status, **others):
     return dict.fromkeys(("default", "mail", "crm"), status) | others
 
@@ -145,6 +165,17 @@ def _shared(status, **others):
 def process_named_handlers(shop, struck):
     """One of the three fails once. The payload is masked after the last."""
     assert _process(shop, struck, shop.fact("private", "shared", plan=["error"]), seconds=40) == [_shared("done")]
+
+
+def _together(shop, struck, threads):
+    """The invocation that creates the three jobs runs them, and only the last writes the event."""
+    shop.deploy(threads)
+    assert _process(shop, struck, shop.fact("private", "shared")) == [_shared("done")]
+    assert CARD not in shop.ledger.everything_stored()
+
+
+FLOWS["process_named_handlers_in_turn"] = partial(_together, threads=1)
+FLOWS["process_named_handlers_at_once"] = partial(_together, threads=4)
 
 
 def _controlled(shop, struck, type, handler, count, seconds):
@@ -267,6 +298,15 @@ def replay_with_an_added_handler(shop, struck):
         shop.replay(fact, handler="added")
     assert _statuses(shop, fact) == [{"default": "done", "added": "done"}]
     assert len(fact.handled_by["default"]) == 1
+
+
+@flow
+def replay_beside_a_folded_job_that_waits(shop, struck):
+    [fact] = _processed(shop, shop.fact(type="postponed"))
+    shop.on("shop", "postponed", name="added")
+    with struck("operator"):
+        shop.replay(fact, handler="added")
+    assert _statuses(shop, fact) == [{"follow-up": "done", "added": "done"}]
 
 
 @flow

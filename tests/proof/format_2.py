@@ -16,10 +16,12 @@ _SHARED = ("pauses", "watch", "notes", "unhandled", "losses", "rate", "refusals"
 def faults_in(item):
     """What in this item 0.2.0 would erase or stumble over."""
     kind = attributes.kind_of(item)
-    is_in_its_index = item.get("due_pk", {"S": ""})["S"].isdigit()
+    is_in_its_index = "due_sk" in item and item["due_sk"]["S"] <= "~"
     if attributes.version(item) > 2:
         is_shared = kind in _SHARED or item["pk"]["S"].startswith("lock#handler#")
-        return ["a later version"] if is_shared or is_in_its_index else []
+        # A first claim keeps the entry of the event's arrival. 0.2.0 passes over a few such entries.
+        is_first_claim = item.get("status") == {"S": "processing"} and "woken_at" not in item
+        return ["a later version"] if is_shared or (is_in_its_index and not is_first_claim) else []
     shapes = _SHAPES.get(kind, {})
     values = attributes.plain({name: item[name] for name in shapes if name in item})
     faults = [fault for name, value in values.items() for fault in _misfits(shapes[name], value)]

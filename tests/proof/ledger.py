@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from tests.proof import format_2
 from tests.proof.controls import Controls
 from webhook_inbox.aws.dynamodb import attributes
@@ -218,6 +220,10 @@ class Ledger:
             return
         jobs = self.jobs[fact.pk]
         self.require(item.status not in OPEN or item.due_at, "stuck", item)
+        if item.folded_into and item.handler not in jobs and jobs:
+            [plain] = jobs.values()
+            self.require(plain.is_plain and not plain.attempts, "given to another handler", (plain, item))
+            jobs[item.handler] = jobs.pop(DEFAULT_HANDLER)
         if item.handler in jobs:
             self._job_changed(fact, jobs[item.handler], item, writer)
         elif item.status == "received":
@@ -232,10 +238,10 @@ class Ledger:
             body = record.body or self._world.bucket.objects.get(record.s3_key)
             self.require(not body or DROPPED.encode() not in gzip.decompress(body), "stored despite `keep`", record)
         self.records[fact.pk] = record
-        own = self.jobs[fact.pk].get(DEFAULT_HANDLER)
-        if record.job_items and own and own.folded_into:
-            self.require(own.status != "processing", "split while it ran", own)
-            del self.jobs[fact.pk][DEFAULT_HANDLER]
+        for own in list(self.jobs[fact.pk].values()):
+            if record.job_items and own.folded_into:
+                self.require(own.status != "processing", "split while it ran", own)
+                del self.jobs[fact.pk][own.handler]
 
     def _record_changed(self, before, record, writer):
         change = (before, record.status, writer.role)
@@ -246,6 +252,8 @@ class Ledger:
         self.require(not (record.loss and record.open_jobs), "a payload went before its last job", change)
 
     def _job_changed(self, fact, before, job, writer):
+        if before.ends_alone and job == replace(before, rev=job.rev, ends_alone=False):
+            return  # Another of the event's jobs has ended.
         change, statuses = (before, job.status, writer.role), (before.status, job.status)
         self.require(job.status == before.status or statuses in _BY_ANYONE, "a change that the manual lacks", change)
         if writer.role == "operator" and job.replayed_at != before.replayed_at:
@@ -264,7 +272,9 @@ class Ledger:
             self._fenced(fact, before, job, writer)
 
     def _fenced(self, fact, before, job, writer):
+        self.counts["jobs handed back"] += job.handed_back and not before.handed_back
         if job.claim and job.claim != before.claim:
+            self.counts["attempts of folded named jobs"] += job.version == 3
             self.require(before.lease_until <= self._clock.now, "claimed under a live lease", before)
             self.require(job.spent <= job.allowed, "too many attempts", job)
             self._controls.claimed(job, writer)
@@ -288,7 +298,7 @@ class Ledger:
     def status(self, fact):
         """Its job's or, if it has named handlers, each one's by name."""
         statuses = {handler: job.status for handler, job in self.jobs[fact.pk].items()}
-        return statuses if self.records[fact.pk].job_items else statuses[DEFAULT_HANDLER]
+        return statuses[DEFAULT_HANDLER] if any(job.is_plain for job in self.jobs[fact.pk].values()) else statuses
 
     def _spool(self):
         return [data for key, data in self._world.bucket.objects.items() if key.startswith("spool/")]
@@ -342,9 +352,9 @@ class Ledger:
             if (record := self.records.get(fact.pk)) and record.job_items:
                 self.counts["events with named handlers"] += 1
                 is_open = {handler for handler, job in jobs.items() if job.status in OPEN}
-                self.require(
-                    (jobs.keys(), is_open) == (set(record.job_items), set(record.open_jobs)), "miscounted", record
-                )
+                # A job that ends alone stays among its event's open jobs until the next one ends.
+                is_counted = jobs.keys() == set(record.job_items) and is_open <= set(record.open_jobs)
+                self.require(is_counted and bool(is_open) == bool(record.open_jobs), "miscounted", record)
                 self.require((record.status in OPEN) == bool(is_open), "stuck", record)
             if any(job.attempts for job in jobs.values()) and not fact.may_end:
                 self.require(jobs.keys() >= fact.handlers, "a handler was left out", record)

@@ -201,6 +201,31 @@ class Signals:
         task.overrun_at, task.insist_every = self._scheduler.now + (seconds or math.inf), interval
 
 
+class Timer:
+    """threading.Timer, with a task for its thread."""
+
+    def __init__(self, scheduler, seconds, function):
+        self._scheduler, self._seconds, self._function = scheduler, seconds, function
+        self._wakers, self._is_cancelled = [], False
+
+    def start(self):
+        self._task = self._scheduler.spawn(self._run, self._scheduler.process)
+
+    def _run(self):
+        if not self._is_cancelled:
+            self._scheduler.wait_to_be_woken(self._wakers.append, self._seconds)
+        if not self._is_cancelled:
+            self._function()
+
+    def cancel(self):
+        self._is_cancelled = True
+        for wake in self._wakers:
+            wake()
+
+    def join(self):
+        self._task.result()
+
+
 class HandlersPool(ThreadPoolExecutor):
     """A handler's own pool, whose `submit` is the real one. Each call runs as a task of the handler's process."""
 
@@ -242,7 +267,8 @@ class Pool:
                 position, item = waiting.popleft()
                 results[position] = function(item)
 
-        self._waiting, self._tasks = waiting, [self.submit(work) for _ in range(min(self._size, len(waiting)))]
-        for task in self._tasks:
+        tasks = [self.submit(work) for _ in range(min(self._size, len(waiting)))]
+        self._waiting, self._tasks = waiting, tasks
+        for task in tasks:
             task.result()
         return [results[position] for position in sorted(results)]

@@ -76,6 +76,8 @@ class Shop:
             self.on(source, "plain", "receipt", "shared", **(self.unnamed_limits if source == "projects" else {}))
             self.on(source, "order", entity="order")
             self.on(source, "long", timeout=280)
+            self.on(source, "named", name="mail")
+            self.on(source, "named-long", name="mail", timeout=280)
             self.on(source, "shared", name="mail")
             self.on(source, "shared", name="crm", entity="order")
             self.on(source, "rated", name="api", rate="2/s")

@@ -11,7 +11,7 @@ from tests.proof.transactions import HOLDS, USUAL_HOLD, can_conflict
 from webhook_inbox.units import MINUTE
 
 SPAN = 10 * MINUTE
-TYPES = {"plain": 40, "order": 15, "receipt": 15, "long": 3, "unknown": 7, "shared": 12}
+TYPES = {"plain": 30, "named": 10, "order": 15, "receipt": 15, "long": 3, "unknown": 7, "shared": 12}
 CONTROLLED = {"rated": 3, "limited": 3, "delayed": 1, "postponed": 1, "update": 4, "mirrored": 3}
 MISBEHAVIOURS = {
     "error": 10,
@@ -54,6 +54,7 @@ class Simulation:
         for act in (
             *random.choices(acts, k=12),
             self._rotate,
+            self._flood,
             self._shop.retime,
             self._add_handler,
             self._forge,
@@ -102,13 +103,13 @@ class Simulation:
 
     # Senders
 
-    def _fact(self, source):
+    def _fact(self, source, type=None):
         random, plan = self._random, []
         while random.random() < self._stumble_rate:
             plan.append(self._pick(MISBEHAVIOURS))
         return self._shop.fact(
             source,
-            self._pick(self._types),
+            type or self._pick(self._types),
             plan=plan,
             large=random.random() < 0.05,
             customer=random.choice(CUSTOMERS),
@@ -125,6 +126,11 @@ class Simulation:
             again = random.sample(facts, random.randint(1, len(facts)))
             self._at(random.choice((0, random.uniform(0, 200))), partial(self._deliver, again))
         self._deliver(facts)
+
+    def _flood(self):
+        """One delivery with enough events of a type for the run queue's messages to be packed."""
+        type = self._random.choice(("long", "named-long", "named", "shared"))
+        self._deliver([self._fact("bulk", type) for _ in range(11)])
 
     def _deliver(self, facts):
         for _ in range(self._random.choice((1, 4))):  # Some senders never retry.

@@ -20,8 +20,8 @@ def test_what_the_release_itself_stored_has_no_fault():
         ("job", {"steps": {"M": {"send": {"M": {"result": {"S": "1"}, "handler": {"S": "mail"}}}}}}, ["handler"]),
         ("lock", {"waiters": {"L": [{"L": [{"N": "1"}, {"S": "key"}, {"S": "acme"}]}]}}, ["acme"]),
         ("job", {"due_pk": {"S": "0"}, "due_sk": {"S": "ready#shop#acme#1"}}, ["ready#shop#acme#1"]),
-        ("job", {"v": {"N": "3"}, "due_pk": {"S": "0"}}, ["a later version"]),
-        ("job", {"v": {"N": "3"}, "due_pk": {"S": "later-0"}}, []),
+        ("job", {"v": {"N": "3"}, "due_sk": {"S": "job-retry#shop/mail#1"}}, ["a later version"]),
+        ("job", {"v": {"N": "3"}, "due_sk": {"S": "~retry#shop/mail#1"}}, []),
         ("pauses", {"v": {"N": "3"}}, ["a later version"]),
     ],
 )

@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from tests.proof.shop import open_shop
+from tests.proof.shop import ATTEMPTS, open_shop
 from tests.proof.world import DEFAULT_WORKERS
 from webhook_inbox.units import HOUR, MINUTE
 
@@ -55,22 +55,102 @@ def test_an_ordinary_event_takes_three_writes_and_no_call_to_sqs():
         assert not any(operation == "send_message_batch" for _, operation in shop.world.network.calls)
 
 
+def test_an_event_with_one_named_handler_takes_three_writes_too():
+    with shop_with() as shop:
+        facts = send(shop, 10, over=10, type="named")
+        shop.world.clock.sleep(MINUTE)
+        assert [shop.ledger.status(fact) for fact in facts] == [{"mail": "done"}] * 10
+        assert writes_each(shop, facts) == 3
+        assert not any(operation == "send_message_batch" for _, operation in shop.world.network.calls)
+
+
+def test_the_jobs_of_an_event_run_where_they_are_created_and_are_never_read():
+    with shop_with() as shop:
+        shop.on("shop", "named", name="crm")
+        shop.world.restart()
+        [fact] = send(shop, 1, type="named")
+        shop.world.clock.sleep(5)
+        assert shop.ledger.status(fact) == {"mail": "done", "crm": "done"}
+        assert shop.ledger.records[fact.pk].status == "done"
+        calls = {
+            operation: count for (role, operation), count in shop.world.network.calls.items() if role == "processor"
+        }
+        assert calls == {"get_item": 1, "transact_write_items": 2, "put_item": 3}  # The one read is of the pauses.
+
+
+def longest_wait(shop, facts):
+    return max(fact.started_at[0] - shop.ledger.records[fact.pk].received_at for fact in facts)
+
+
+@pytest.mark.parametrize(("type", "threads"), [("plain", 1), ("named", 8)])
+def test_a_fresh_event_starts_within_two_seconds_behind_another_sources_flood(type, threads):
+    with shop_with(DEFAULT_WORKERS) as shop:
+        shop.deploy(threads)
+        flood = send(shop, 200, over=4, type=type, seconds=1)
+        shop.world.clock.sleep(3)  # The first of the flood show that their handler is slow.
+        fresh = send(shop, 20, over=10, source="projects")
+        drain(shop, flood + fresh)
+        print(f"\nA fresh event waited {longest_wait(shop, fresh):.1f} s")
+        assert longest_wait(shop, fresh) < 2
+
+
+def test_a_job_does_not_wait_for_a_slow_one_that_shares_its_message():
+    with shop_with() as shop:
+        facts = [shop.fact("bulk", "long", seconds=200 if number == 0 else 0.05) for number in range(20)]
+        shop.deliver(*facts)
+        drain(shop, facts)
+        assert shop.ledger.counts["jobs handed back"]
+        assert longest_wait(shop, facts) < 8
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+@pytest.mark.parametrize("type", ["plain", "long", "named-long"])
+def test_a_job_that_keeps_crashing_costs_at_most_a_threads_worth_of_others_one_attempt_each(type, threads):
+    with shop_with() as shop:
+        shop.deploy(threads)
+        facts = [shop.fact("bulk", type, seconds=0.1 + number % 3 / 10) for number in range(40)]
+        crasher = facts.pop(6)
+        crasher.plan = ["crash"] * ATTEMPTS
+        shop.deliver(*facts[:6], crasher, *facts[6:])
+        assert shop.world.minutes(60, until=shop.ledger.is_settled)
+        others = [job for fact in facts for job in shop.ledger.jobs[fact.pk].values()]
+        assert len(crasher.started_at) == ATTEMPTS
+        assert {job.status for job in others} == {"done"}
+        assert max(job.attempts for job in others) <= 2
+        assert sum(job.attempts - 1 for job in others) < threads
+
+
+@pytest.mark.parametrize(("count", "seconds"), [(300, 8), pytest.param(3000, 45, marks=soak)])
+def test_quick_jobs_in_the_run_queue_share_their_messages(count, seconds):
+    with shop_with(DEFAULT_WORKERS) as shop:
+        took = drain(shop, facts := send(shop, count, over=count / 300, type="long", seconds=0))
+        print(f"\n{count} quick jobs: {took:.0f} s, {writes_each(shop, facts):.1f} writes each")
+        assert took < seconds
+        assert writes_each(shop, facts) == 3
+
+
 def test_a_fresh_event_starts_at_once_while_twenty_long_handlers_are_due():
     with shop_with() as shop:
         long = send(shop, 20, type="long", seconds=275)
         fresh = send(shop, 40, over=15 * MINUTE, source="projects")
         drain(shop, long + fresh)
-        wait = max(fact.started_at[0] - shop.ledger.records[fact.pk].received_at for fact in fresh)
-        print(f"\nA fresh event waited {wait:.1f} s")
-        assert wait < 5
+        print(f"\nA fresh event waited {longest_wait(shop, fresh):.1f} s")
+        assert longest_wait(shop, fresh) < 2
 
 
 @pytest.mark.parametrize(
-    ("count", "workers", "minutes"),
-    [(200, 5, 0.9), pytest.param(3000, 5, 12, marks=soak), pytest.param(3000, 50, 2, marks=soak)],
+    ("count", "workers", "threads", "minutes"),
+    [
+        (200, 5, 1, 0.9),
+        (200, 2, 8, 0.4),
+        pytest.param(3000, 5, 1, 12, marks=soak),
+        pytest.param(3000, 50, 1, 2, marks=soak),
+        pytest.param(3000, 5, 8, 2, marks=soak),
+    ],
 )
-def test_a_flood_drains_as_fast_as_there_are_workers(count, workers, minutes):
+def test_a_flood_drains_as_fast_as_the_workers_have_threads(count, workers, threads, minutes):
     with shop_with(workers) as shop:
+        shop.deploy(threads)
         seconds = drain(shop, facts := send(shop, count, over=10, seconds=1))
         print(f"\n{count} events, {workers} workers: {seconds / MINUTE:.1f} min, {writes_each(shop, facts):.1f} writes")
         assert seconds < minutes * MINUTE

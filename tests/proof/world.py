@@ -14,7 +14,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from tests.proof import model, threads
 from tests.proof.network import HookedClients, Network, QuickClient
 from tests.proof.run_queue import Queue
-from tests.proof.scheduler import Killed, Pool, Process, Scheduler, Signals
+from tests.proof.scheduler import Killed, Pool, Process, Scheduler, Signals, Timer
 from tests.proof.stream import Stream
 from webhook_inbox.processor.handler import Processor
 from webhook_inbox.processor.invoke import timeouts
@@ -73,7 +73,9 @@ class World(ExitStack):
             "webhook_inbox.processor.invoke.timeouts.signal": Signals(self.clock),
             "webhook_inbox.processor.invoke.timeouts.time": self.clock,
             "webhook_inbox.processor.invoke.calling.time": self.clock,
-            "webhook_inbox.processor.handler.ThreadPoolExecutor": functools.partial(Pool, self.clock),
+            "webhook_inbox.processor.running.ThreadPoolExecutor": functools.partial(Pool, self.clock),
+            "webhook_inbox.processor.running.Timer": functools.partial(Timer, self.clock),
+            "webhook_inbox.processor.writers.ThreadPoolExecutor": functools.partial(Pool, self.clock),
             "webhook_inbox.runtime.parallel.ThreadPoolExecutor": functools.partial(Pool, self.clock),
             "botocore.endpoint.time": self.clock,
             **threads.stand_ins(self),

@@ -20,8 +20,9 @@ def test_a_tables_siblings_are_the_other_tables_of_its_own_stack():
 
 def test_an_event_whose_jobs_have_items_is_not_itself_a_job(inbox, app):
     app.on("shop", name="mail")(print)
+    app.on("shop", name="crm")(print)
     event = send(inbox, "e1")
-    assert [job.handler for job in inbox.engine.operator.table.jobs([event.pk, event.job.key])] == ["mail"]
+    assert [job.handler for job in inbox.engine.operator.table.jobs([event.pk, f"{event.pk}/mail"])] == ["mail"]
 
 
 def test_an_event_of_a_later_version_is_not_taken_for_one_whose_job_has_moved(inbox, ran):

@@ -1,4 +1,4 @@
-"""The run queue. A message holds only a job's key, so no payload enters it and a repeated one is harmless."""
+"""The run queue. A message holds only jobs' keys, so no payload enters it and a repeated one is harmless."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,10 +12,14 @@ _LONGEST_GROUP = 128
 
 
 class Message(NamedTuple):
-    key: str
+    keys: Sequence[str]
     group: str
     """The message group. SQS serves a quiet group ahead of one that has a backlog."""
     delay: int
+
+
+def keys_in(body: str) -> list[str]:
+    return body.split()
 
 
 class RunQueue:
@@ -25,8 +29,13 @@ class RunQueue:
     def send(self, messages: Sequence[Message]) -> int:
         """Send up to `BATCH` messages. Return how many SQS refused."""
         entries = [
-            {"Id": str(number), "MessageBody": key, "MessageGroupId": group[:_LONGEST_GROUP], "DelaySeconds": delay}
-            for number, (key, group, delay) in enumerate(messages)
+            {
+                "Id": str(number),
+                "MessageBody": " ".join(keys),
+                "MessageGroupId": group[:_LONGEST_GROUP],
+                "DelaySeconds": delay,
+            }
+            for number, (keys, group, delay) in enumerate(messages)
         ]
         return len(self._clients("sqs").send_message_batch(QueueUrl=self._url, Entries=entries).get("Failed", ()))
 

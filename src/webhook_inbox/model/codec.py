@@ -1,8 +1,9 @@
-"""Turns items into the fields that are stored, and back. Only this module knows how formats 1 and 2 spell things.
+"""Turns items into the fields that are stored, and back. Only this module knows how the formats spell things.
 
 The model has plain fields. The stored spellings differ from them in these ways, and stay so for 0.2.0 to read:
 
 - An event's only job is folded into the event's item. Both use `due_at`: the job while it is open, and then the event.
+- A folded job is plain unless the item has its handler's `name`.
 - An event's origin is packed into `key_id`, and a run of catch-up is a canary whose `key_id` is "catch-up".
 - A paused job is one in the lane "held".
 - A result that is not kept is "null" followed by a space.
@@ -26,6 +27,8 @@ T = TypeVar("T", bound=Item)
 _CANARY = "_canary"
 _EVENT_WITH_JOBS = "event-with-jobs"
 _LANE_OF_JOB_ITEM = "job-"
+# 0.2.0 reads the due index only as far as the key "~", so it never meets these lanes, whose items it cannot read.
+_LANE_OF_FOLDED_JOB = "~"
 _PAUSED_LANE = "held"
 _READMITTED = "quarantine:"
 _NOT_KEPT = "null "
@@ -47,23 +50,27 @@ class DueQueue(NamedTuple):
     lane: Lane
     source: str
     handler: str | None = None
-    """None for events that have a folded job, and empty for the payloads of events that have job items."""
+    """None for events that have a plain job, and empty for the payloads of other events."""
+    is_folded: bool = False
+    """Whether the queue has the handler's folded jobs. Those that have items of their own are in a second queue."""
 
     @classmethod
     def of(cls, due_sk: str) -> Self:
         lane, name, _ = due_sk.split("#")
-        lane = lane.removeprefix(_LANE_OF_JOB_ITEM)
+        is_folded = lane.startswith(_LANE_OF_FOLDED_JOB)
+        lane = lane.removeprefix(_LANE_OF_JOB_ITEM).removeprefix(_LANE_OF_FOLDED_JOB)
         if lane == _PAUSED_LANE:
             lane = "paused"
         source, slash, handler = name.partition("/")
-        return cls(cast(Lane, lane), source, handler if slash else None)
+        return cls(cast(Lane, lane), source, handler if slash else None, is_folded)
 
     @property
     def prefix(self) -> str:
         lane = _PAUSED_LANE if self.lane == "paused" else self.lane
         if self.handler is None:
             return f"{lane}#{self.source}#"
-        return f"{_LANE_OF_JOB_ITEM}{lane}#{self.source}/{self.handler}#"
+        form = _LANE_OF_FOLDED_JOB if self.is_folded else _LANE_OF_JOB_ITEM
+        return f"{form}{lane}#{self.source}/{self.handler}#"
 
     def key(self, time: float) -> str:
         return f"{self.prefix}{int(time * 1000):014d}"
@@ -82,7 +89,7 @@ def stored_fields(item: Item) -> Fields:
         case Job(folded_into=EventRecord() as record):
             return _of_folded_job(item, record)
         case Job():
-            return _of_job(item) | {"name": item.handler}
+            return _of_job(item)
         case EventRecord(job_items=()):
             raise TypeError("This event's item holds its job too, so write it as an EventJobs.")
         case EventRecord():
@@ -107,7 +114,9 @@ def _of_folded_job(job: Job, record: EventRecord) -> Fields:
 
 
 def _of_job(job: Job) -> Fields:
-    fields = _plain(msgspec.structs.replace(job, folded_into=None), "handler", "paused")
+    fields = _plain(msgspec.structs.replace(job, folded_into=None), "handler", "is_plain", "paused")
+    if not job.is_plain:
+        fields["name"] = job.handler
     for step in fields.get("steps", {}).values():
         step["result"] = step["result"] or _NOT_KEPT
     return fields
@@ -140,29 +149,32 @@ def _of_lease(lease: Lease) -> Fields:
 def _index_keys(item: Item) -> Fields:
     match item:
         case Job(folded_into=EventRecord() as record):
-            return _event_keys(record, item.since, None) | _job_keys(item, None)
+            cleanup = DueQueue("cleanup", record.source, None if item.is_plain else "", is_folded=True)
+            return _event_keys(record, item.since, cleanup) | _job_keys(item)
         case Job():
-            return _job_keys(item, item.handler)
+            return _job_keys(item)
         case EventRecord():
-            return _event_keys(item, item.received_at, "")
+            return _event_keys(item, item.received_at, DueQueue("cleanup", item.source, ""))
     return {}
 
 
-def _event_keys(record: EventRecord, since: float, handler: str | None) -> Fields:
+def _event_keys(record: EventRecord, since: float, cleanup: DueQueue) -> Fields:
     keys: Fields = {}
     if record.loss != "imported":  # An imported id is not traffic.
         keys |= {"timeline_pk": f"{record.source}#{record.shard}", "timeline_sk": record.received_at}
     if record.cleanup_at:
-        due_sk = DueQueue("cleanup", record.source, handler).key(record.cleanup_at)
-        keys |= {"due_pk": str(record.shard), "due_sk": due_sk, "since": since}
+        keys |= {"due_pk": str(record.shard), "due_sk": cleanup.key(record.cleanup_at), "since": since}
     return keys
 
 
-def _job_keys(job: Job, handler: str | None) -> Fields:
+def _job_keys(job: Job) -> Fields:
     if not (job.lane and job.due_at):
         return {}
-    due_sk = DueQueue(job.lane, job.source, handler).key(job.due_at)
-    return {"due_pk": str(job.shard), "due_sk": due_sk, "since": job.since}
+    queue = DueQueue(job.lane, job.source, job.handler, is_folded=bool(job.folded_into))
+    # A job that is claimed straight from its arrival keeps that entry, since moving it would cost two index writes.
+    if job.is_plain or (job.folded_into and job.status == "processing" and not job.woken_at):
+        queue = DueQueue(job.lane, job.source)
+    return {"due_pk": str(job.shard), "due_sk": queue.key(job.due_at), "since": job.since}
 
 
 # Reading
@@ -219,6 +231,7 @@ def _to_job(stored: Fields) -> Fields:
     fields: Fields = {"handler": stored.get("name", DEFAULT_HANDLER)}
     if stored["kind"] == "event":
         fields |= {"kind": "job", "folded_into": decode(EventRecord, stored), "unknown": {}}
+        fields["is_plain"] = "name" not in stored
     if stored["status"] not in OPEN:
         fields["due_at"] = None
     if "due_sk" in stored:

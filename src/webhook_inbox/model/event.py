@@ -46,7 +46,10 @@ class EventRecord(Item, frozen=True, kw_only=True, tag="event"):
     job_items: tuple[str, ...] = ()
     """The handlers whose jobs have items of their own. If there are none, one job is folded into the event's item."""
     open_jobs: tuple[str, ...] = ()
-    """The handlers of the job items that are unfinished or failed. Masking and retention wait for the last."""
+    """The handlers of the job items that are unfinished or failed. Masking and retention wait for the last.
+
+    A job that has ended alone is listed until another ends.
+    """
 
     @property
     def version(self) -> int:

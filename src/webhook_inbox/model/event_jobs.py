@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from webhook_inbox.model import retention
 from webhook_inbox.model.event import EventRecord, new_event
 from webhook_inbox.model.job import DEFAULT_HANDLER, Job
-from webhook_inbox.model.lifecycle import FIRST_WAKE_DELAY
+from webhook_inbox.model.lifecycle import FIRST_WAKE_DELAY, if_open
 from webhook_inbox.model.statuses import OPEN, Status
 
 JobRule = Callable[[Job], Job | None]
@@ -25,7 +25,8 @@ class EventJobs(NamedTuple):
     @classmethod
     def new(cls, record: EventRecord, ready_at: float | None = None) -> Self:
         """Give an event that has just arrived its first job. The job of a tombstone has finished already."""
-        job = replace(_new_job(record, DEFAULT_HANDLER), folded_into=record, status=record.status, ready_at=ready_at)
+        job = replace(_new_job(record, DEFAULT_HANDLER), folded_into=record, is_plain=True)
+        job = replace(job, status=record.status, ready_at=ready_at)
         if record.status == "received":
             job = replace(job, due_at=(ready_at or record.received_at) + FIRST_WAKE_DELAY)
         return cls(record, {job.handler: replace(job, finished_at=record.finished_at)})
@@ -39,6 +40,11 @@ class EventJobs(NamedTuple):
     @property
     def is_folded(self) -> bool:
         return not self.record.job_items
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the event has only a plain job, so that a description of it need name no handler."""
+        return any(job.is_plain for job in self.jobs.values())
 
     @property
     def status(self) -> Status:
@@ -82,15 +88,15 @@ def _new_job(record: EventRecord, handler: str) -> Job:
 
 
 def unfold(event: EventJobs, handlers: Iterable[str], now: float) -> EventJobs:
-    """Give each of these handlers a job item. A folded job moves to an item too, unless it has never run."""
+    """Give each of these handlers a job item. A folded job moves to an item too, unless it is plain and never ran."""
     jobs, ready_at, replayed_at = dict(event.jobs), None, None
     if event.is_folded:
         _, folded = jobs.popitem()
         ready_at, replayed_at = folded.ready_at, folded.replayed_at
-        if folded.attempts:
-            jobs[folded.handler] = replace(folded, folded_into=None, rev="")
+        if folded.attempts or not folded.is_plain:
+            jobs[folded.handler] = replace(folded, folded_into=None, is_plain=False, rev="")
     for handler in handlers:
-        job = replace(_new_job(event.record, handler), due_at=now + FIRST_WAKE_DELAY, ready_at=ready_at)
+        job = replace(_new_job(event.record, handler), due_at=now + FIRST_WAKE_DELAY, ready_at=ready_at, woken_at=now)
         jobs.setdefault(handler, replace(job, replayed_at=replayed_at, added_at=replayed_at))
     return _reopened(EventJobs(replace(event.record, job_items=tuple(jobs)), jobs))
 
@@ -112,8 +118,8 @@ def _reopened(event: EventJobs) -> EventJobs:
         expires=None,
     )
     jobs = dict(event.jobs)
-    for handler in record.open_jobs:
-        jobs[handler] = replace(jobs[handler], whole_until=0)
+    for job in filter(if_open, event.jobs.values()):
+        jobs[job.handler] = replace(job, whole_until=0)
     return with_record(EventJobs(record, jobs), record)
 
 
@@ -123,8 +129,8 @@ def finish(event: EventJobs, rule: JobRule, close: Callable[[EventJobs], EventJo
     if changed is None:
         return None
     record = replace(changed.record, open_jobs=_open_items(changed))
-    if record.open_jobs:
-        return EventJobs(record, changed.jobs)
+    if record.open_jobs:  # One of these jobs may now be the last, which must close the event.
+        return EventJobs(record, {handler: replace(job, ends_alone=False) for handler, job in changed.jobs.items()})
     finished_at = max(job.finished_at or 0 for job in changed.jobs.values())
     return close(EventJobs(replace(record, status=changed.status, finished_at=finished_at), changed.jobs))
 

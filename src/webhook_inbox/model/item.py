@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct
 
@@ -37,6 +37,10 @@ class Item(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kin
     def version(self) -> int:
         """The lowest format version that can express this item."""
         return 1
+
+    def refreshed(self, stored: Self) -> Self | None:
+        """Return this item as it stands now that another writer has left `stored`, or None if that is another item."""
+        return stored
 
 
 class Format2Item(Item, frozen=True, kw_only=True):

@@ -1,8 +1,9 @@
 """A job: one handler's work on one event. `lifecycle` has the rules by which it changes."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.item import ONLY_ITEM, Item, digest
@@ -45,8 +46,15 @@ class Job(Item, frozen=True, kw_only=True, tag="job"):
     folded_into: EventRecord | None = None
     """The event, if this job is "folded", which means stored in the event's own item and not in a separate one.
 
-    An ordinary event's only job is folded, so that the event costs only three writes.
+    An event's only job is folded, so that the event costs only three writes.
     """
+    is_plain: bool = False
+    """Whether the job is still the folded one that every event arrives with, which records no handler's name.
+
+    It stays so if the default handler takes it with no delay, debounce or limit.
+    """
+    ends_alone: bool = False
+    """Whether the invocation that created the job may end it without writing its event. See `processor.siblings`."""
 
     status: Status
     reason: str = ""
@@ -65,6 +73,8 @@ class Job(Item, frozen=True, kw_only=True, tag="job"):
     woken_at: float | None = None
     """When a write last put the job on the stream, not counting its event's arrival."""
     wakes: int = 0
+    handed_back: bool = False
+    """Whether a worker had no time to start the job, which came to it in one message with others."""
 
     claim: str | None = None
     claimed_at: float | None = None
@@ -102,7 +112,24 @@ class Job(Item, frozen=True, kw_only=True, tag="job"):
 
     @property
     def version(self) -> int:
-        return 1 if self.folded_into else 2
+        if self.is_plain:
+            return 1
+        return 3 if self.folded_into else 2
+
+    def given_to(self, handler: str) -> Self:
+        """Make a plain job this handler's. That costs no write, since the job's next write records it."""
+        job = replace(self, handler=handler, is_plain=False)
+        if not self.attempts:  # If a replay has brought the event here, it is this handler's first run.
+            job = replace(job, added_at=self.replayed_at)
+        if handler != DEFAULT_HANDLER:  # An attempt that was given back may have left the default handler's steps.
+            job = replace(job, steps={}, skipped=(), reruns={})
+        return job
+
+    def refreshed(self, stored: Self) -> Self | None:
+        """Keep a handler that no write has recorded yet, unless the default handler has begun the job meanwhile."""
+        if stored.is_plain and not self.is_plain and (self.handler == DEFAULT_HANDLER or not stored.attempts):
+            return stored.given_to(self.handler)
+        return stored if stored.handler == self.handler else None
 
     @property
     def key(self) -> str:

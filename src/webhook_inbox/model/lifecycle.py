@@ -133,6 +133,15 @@ def rescue(job: Job, now: float, patience: float) -> Job | None:
     return wake(job, now) if overdue_at <= now else None
 
 
+def wake_if_startable(job: Job, now: float) -> Job | None:
+    return wake(job, now) if is_startable(job, now) else None
+
+
+def hand_back(job: Job, now: float) -> Job | None:
+    """Put a job that a worker had no time for back on the stream, which sends it to the run queue again."""
+    return wake_if_startable(replace(job, handed_back=True), now)
+
+
 def wake_if_waiting(job: Job, now: float) -> Job | None:
     return wake(job, now) if job.status == "waiting" else None
 
@@ -158,6 +167,7 @@ def claim(job: Job, token: str, now: float, lease_until: float, allowed: int) ->
         spent=job.spent + 1,
         allowed=allowed,
         wakes=0,
+        handed_back=False,
     )
 
 
@@ -173,7 +183,7 @@ def _end_attempt(job: Job, now: float, outcome: Outcome, error: str = "") -> Job
     text = error[:ERROR_LENGTH].encode(errors="replace").decode()
     attempt = AttemptRecord(job.attempts, round(started_at, 3), round(now - started_at, 3), outcome, text)
     history = (*job.history, attempt)[-HISTORY_LENGTH:]
-    return replace(job, history=history, claim=None, claimed_at=None, lease_until=0)
+    return replace(job, history=history, claim=None, claimed_at=None, lease_until=0, ends_alone=False)
 
 
 def succeed(job: Job, now: float) -> Job:

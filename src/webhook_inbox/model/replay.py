@@ -36,6 +36,8 @@ def why_not_replay(
         return None
     if handler in event.jobs:
         status = event.jobs[handler].status
+    elif handler and not event.is_plain:
+        return f'handler "{", ".join(event.jobs)}" is running it, so try again when that attempt has ended'
     return f"it is {status or event.status}, and will run without a replay"
 
 
@@ -47,14 +49,19 @@ def replayable(event: EventJobs, handler: str | None = None, status: Status | No
     """
     jobs = event.jobs
     if handler is not None:
-        # A folded job must move to an item to make room for another job, and it cannot while it is under way.
-        in_the_way = [job for job in jobs.values() if job.handler == handler or job.folded_into]
-        return [] if any(job.status in _UNDER_WAY for job in in_the_way) else [handler]
+        return [] if any(_is_in_the_way(job, handler) for job in jobs.values()) else [handler]
     if status:
         return [name for name, job in jobs.items() if job.status == status and status not in _UNDER_WAY]
     if failing := [name for name, job in jobs.items() if job.status in ("failed", "retrying")]:
         return failing
     return [] if event.status in UNFINISHED else list(jobs)
+
+
+def _is_in_the_way(job: Job, handler: str) -> bool:
+    """A folded job must move to an item to make room for another job. It cannot while it runs, or may yet be routed."""
+    if job.handler == handler or job.is_plain:
+        return job.status in _UNDER_WAY
+    return job.status == "processing" and job.folded_into is not None
 
 
 def replayed(

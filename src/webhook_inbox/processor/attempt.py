@@ -8,15 +8,16 @@ from typing import Any
 from msgspec.structs import replace
 
 from webhook_inbox import payload
-from webhook_inbox.api.app import App, Route
+from webhook_inbox.api.app import App
 from webhook_inbox.api.event import Event
 from webhook_inbox.config import CANARY
 from webhook_inbox.model import lifecycle
 from webhook_inbox.model.event import EventRecord
+from webhook_inbox.model.event_jobs import JobRule
 from webhook_inbox.model.item import random_id
 from webhook_inbox.model.job import Job
 from webhook_inbox.processor.gates import gates_for
-from webhook_inbox.processor.gates.gate import Answer, NotStarted, Ticket
+from webhook_inbox.processor.gates.gate import Answer, NotStarted, Routed, Ticket
 from webhook_inbox.processor.invoke import calling, timeouts
 from webhook_inbox.processor.invoke.background import Background
 from webhook_inbox.processor.invoke.schemas import Schema
@@ -37,12 +38,12 @@ class Attempt:
         services: Services,
         app: App,
         event: EventRecord,
-        job: Job,
-        route: Route,
+        routed: Routed,
         schema: Schema | None,
         lease_until: float,
         free_leases: FreeLeases,
     ) -> None:
+        job, route, _, self._siblings = routed
         self._services, self._table, self._clock = services, services.table, services.clock
         self._app, self._route, self._schema = app, route, schema
         self._token = random_id()
@@ -160,15 +161,20 @@ class Attempt:
         )
 
     def _succeed(self) -> None:
-        services, job = self._services, self._ticket.job
-        succeed = partial(self._if_ours, lifecycle.succeed)
-        if not services.store.close(self._table.event_of(job), "done", services.config, succeed):
+        job = self._ticket.job
+        if not self._end(job, partial(self._if_ours, lifecycle.succeed)):
             self._log("claim lost")
             return
         waited = self._clock() - job.received_at - self._route.delay
         self._log("event done", {"TimeToDoneMs": max(0, round(waited * 1000))})
         for gate in self._gates:
             gate.after_success()
+
+    def _end(self, job: Job, rule: JobRule) -> bool:
+        if self._siblings and self._siblings.end_alone(job, rule):
+            return True
+        event = self._siblings.event_of(job) if self._siblings else self._table.event_of(job)
+        return self._services.store.close(event, "done", self._services.config, rule) is not None
 
     def _fail(self, failure: calling.Failure) -> None:
         if failure.outcome == "deferred":

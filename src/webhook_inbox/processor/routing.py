@@ -1,19 +1,22 @@
 """Finds the route that takes a job, and deals with the jobs that no route can take now."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from enum import Enum, auto
 from functools import partial
 from typing import Any
 
-from webhook_inbox.api.app import App, Route
+from webhook_inbox.api.app import App
 from webhook_inbox.model import event_jobs, lifecycle, retention, unhandled
+from webhook_inbox.model.control import Pauses
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.event_jobs import EventJobs, JobRule
 from webhook_inbox.model.job import DEFAULT_HANDLER, Job
 from webhook_inbox.model.unhandled import Unhandled
 from webhook_inbox.processor.gates import gates_for
 from webhook_inbox.processor.gates.gate import Routed
+from webhook_inbox.processor.siblings import Siblings, jobs_in_hand, taken_in_hand
+from webhook_inbox.processor.writers import Writers
 from webhook_inbox.runtime import scheduler
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.units import HOUR
@@ -25,8 +28,6 @@ _FRESH_FOR = HOUR
 class Detour(Enum):
     """Why a job gets a write in place of an attempt."""
 
-    UNFOLD = auto()
-    """The event needs an item for each of its handlers' jobs."""
     PAUSED = auto()
     SOURCE_REMOVED = auto()
     HANDLER_REMOVED = auto()
@@ -34,31 +35,80 @@ class Detour(Enum):
 
 
 class Router:
-    def __init__(self, services: Services, app: App) -> None:
-        self._services, self._app = services, app
+    def __init__(self, services: Services, app: App, writers: Writers) -> None:
+        self._services, self._app, self._writers = services, app, writers
         self._table, self._clock = services.table, services.clock
         self._unhandled = _UnhandledTypes(services)
 
-    def decide(self, job: Job, paused: Collection[str]) -> Routed | Detour:
-        """Decide without any call to AWS, so that an ordinary event pays nothing for the detours."""
+    def route(self, jobs: Sequence[Job], runs_here: Callable[[Routed], bool] | None = None) -> list[Routed]:
+        """Return the jobs that a route takes now, after diverting the others.
+
+        An event that has several handlers gets a job for each. Given `runs_here`, which says whether the caller would
+        run a job itself, those jobs are returned too. Otherwise they go on the stream.
+        """
+        if not jobs:
+            return []
+        paused = self._table.load(Pauses()).sources
+        divided = [job for job in jobs if self._needs_job_items(job)]
+        created = dict(self._writers.each(lambda job: (job.key, self._unfold(job, runs_here)), divided))
+        batch, detours = list[Routed](), list[tuple[Job, Detour]]()
+        for arrived in jobs:
+            its_jobs, siblings = [self._assigned(arrived)], None
+            if self._needs_job_items(arrived):
+                its_jobs, siblings = created.get(arrived.key, ([], None))
+            for job in its_jobs:
+                match self._decide(job, paused):
+                    case Detour() as detour:
+                        detours.append((job, detour))
+                    case routed:
+                        batch.append(routed._replace(siblings=siblings))
+        self._writers.each(lambda pair: self._divert(*pair), detours)
+        return batch
+
+    def with_route(self, job: Job) -> Routed | None:
+        if route := self._app.routes_for(job.source, job.type).get(job.handler):
+            return Routed(job, route, self._app.limits_of(route))
+        return None
+
+    def _handlers_to_be(self, job: Job) -> Collection[str]:
+        """Return the handlers that take the event of a plain job, or nothing if the job's handler is settled."""
+        if not job.is_plain or job.source not in self._services.config.sources:
+            return ()
         routes = self._app.routes_for(job.source, job.type)
-        is_known = job.source in self._services.config.sources
-        if is_known and job.folded_into and self._needs_job_items(job, routes):
-            return Detour.UNFOLD
+        # Once the default handler has begun, a deploy adds no other handler to the event.
+        if job.attempts and (DEFAULT_HANDLER in routes or lifecycle.has_unfinished_attempts(job)):
+            return routes.keys() & {DEFAULT_HANDLER}
+        return routes
+
+    def _needs_job_items(self, job: Job) -> bool:
+        """A job that has run keeps its history, so a named handler that takes its replayed event needs another job."""
+        handlers = self._handlers_to_be(job)
+        if job.attempts:
+            return any(handler != DEFAULT_HANDLER for handler in handlers)
+        return len(handlers) > 1
+
+    def _assigned(self, job: Job) -> Job:
+        """Give a plain job to its event's only handler, unless it can stay plain."""
+        for handler in self._handlers_to_be(job):
+            routed = self.with_route(job)
+            if not (routed and all(gate.suits_plain_job for gate in gates_for(routed))):
+                return job.given_to(handler)
+        return job
+
+    def _decide(self, job: Job, paused: Collection[str]) -> Routed | Detour:
+        """Decide without any call to AWS, so that an ordinary event pays nothing for the detours."""
         if scheduler.is_paused(paused, job.source, job.handler):
             return Detour.PAUSED
-        if not is_known:
+        if job.source not in self._services.config.sources:
             return Detour.SOURCE_REMOVED
-        if route := routes.get(job.handler):
-            return Routed(job, route, self._app.limits_of(route))
-        if job.folded_into and not lifecycle.has_unfinished_attempts(job):
+        if routed := self.with_route(job):
+            return routed
+        if job.is_plain and not lifecycle.has_unfinished_attempts(job):
             return Detour.UNHANDLED
         return Detour.HANDLER_REMOVED
 
-    def divert(self, job: Job, detour: Detour) -> None:
+    def _divert(self, job: Job, detour: Detour) -> None:
         match detour:
-            case Detour.UNFOLD:
-                self._table.change_event(self._table.event_of(job), partial(self._unfolded, job))
             case Detour.PAUSED:
                 self._wait(job, lifecycle.pause)
             case Detour.SOURCE_REMOVED:
@@ -68,27 +118,30 @@ class Router:
             case Detour.UNHANDLED:
                 self._leave_unhandled(job)
 
-    def _needs_job_items(self, job: Job, routes: dict[str, Route]) -> bool:
-        if default := routes.get(DEFAULT_HANDLER):
-            gates = gates_for(Routed(job, default, self._app.limits_of(default)))
-            if any(gate.needs_job_item(job) for gate in gates):
-                return True
-        if job.attempts and (default or lifecycle.has_unfinished_attempts(job)):
-            return False  # Once the default handler has begun, a deploy adds no other handler to the event.
-        return any(handler != DEFAULT_HANDLER for handler in routes)
+    def _unfold(self, seen: Job, runs_here: Callable[[Routed], bool] | None) -> tuple[list[Job], Siblings | None]:
+        """Create the event's jobs, and return those that the caller must see to."""
+
+        def rule(event: EventJobs) -> EventJobs | None:
+            unfolded = self._unfolded(seen, event)
+            if unfolded and runs_here:
+                routed = filter(None, map(self.with_route, unfolded.jobs.values()))
+                return taken_in_hand(unfolded, together=all(map(runs_here, routed)))
+            return unfolded
+
+        if event := self._table.change_event(self._table.event_of(seen), rule):
+            return jobs_in_hand(event), Siblings(self._services, event)
+        # An earlier try at this batch may have created the jobs, and crashed before it came to them.
+        if runs_here and (event := self._table.event(seen.pk)):
+            return jobs_in_hand(event), None
+        return [], None
 
     def _unfolded(self, seen: Job, event: EventJobs) -> EventJobs | None:
         now, job = self._clock(), event.jobs.get(DEFAULT_HANDLER)
-        if not (job and job.folded_into and job.attempts == seen.attempts and lifecycle.is_startable(job, now)):
+        if not (job and job.is_plain and job.attempts == seen.attempts and lifecycle.is_startable(job, now)):
             return None
-        handlers = self._app.routes_for(job.source, job.type)
-        if not job.attempts:
-            return event_jobs.unfold(event, handlers, now)
-        if DEFAULT_HANDLER in handlers:  # The job has begun, and needs an item only for a limit.
-            return event_jobs.unfold(event, (), now)
-        # The event was replayed after its default handler had finished, and only named handlers take it now.
-        finished = lifecycle.finish(job, "done", now)
-        return event_jobs.unfold(EventJobs(event.record, {job.handler: finished}), handlers, now)
+        if job.attempts:  # The event was replayed after its default handler had finished.
+            event = EventJobs(event.record, {job.handler: lifecycle.finish(job, "done", now)})
+        return event_jobs.unfold(event, self._handlers_to_be(job), now)
 
     def _wait(self, job: Job, rule: Callable[[Job, float], Job | None]) -> None:
         if waiting := self._table.change(job, lambda job: rule(job, self._clock())):
@@ -96,7 +149,7 @@ class Router:
 
     def _leave_unhandled(self, seen: Job) -> None:
         def if_unchanged(job: Job) -> Job | None:
-            return job if (job.key, job.status, job.attempts) == (seen.key, seen.status, seen.attempts) else None
+            return job if job.is_plain and (job.status, job.attempts) == (seen.status, seen.attempts) else None
 
         event = self._table.event_of(seen)
         is_ignored = self._app.route(seen.source, seen.type) is not None

@@ -54,7 +54,7 @@ class Indexes:
     def _first_entries(self, shard: int) -> list[dict[str, Any]]:
         found, after = list[dict[str, Any]](), "#"
         while True:
-            page = list(islice(self._query("due", str(shard), after, "~", _SMALLEST_BILLED), _SMALLEST_BILLED))
+            page = list(islice(self._query("due", str(shard), after, "~~", _SMALLEST_BILLED), _SMALLEST_BILLED))
             found += page
             if len(page) < _SMALLEST_BILLED:
                 return found

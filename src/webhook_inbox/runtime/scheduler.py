@@ -5,11 +5,10 @@ runs it, or sends it to the run queue with a delay. Only the stream's side sends
 keeps sending to its own queue. The due index covers long waits, lost messages, lapsed leases and resumed sources.
 """
 
-import math
+import heapq
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice, takewhile
 
-from webhook_inbox.aws import sqs
 from webhook_inbox.chunks import chunks
 from webhook_inbox.model import lifecycle
 from webhook_inbox.model.codec import DueQueue
@@ -40,19 +39,6 @@ def may_wake(queue: DueQueue, paused: Collection[str]) -> bool:
     return queue.lane in RUNNABLE and not (queue.lane == "paused" and is_paused(paused, queue.source, queue.handler))
 
 
-def messages_for(jobs: Iterable[Job], now: float) -> list[list[sqs.Message]]:
-    """Return the jobs' messages, in batches. Each delay is rounded down, and the worker sleeps for the rest.
-
-    A job that waits longer than SQS can delay a message gets none. The watchdog has it queued nearer its time.
-    """
-    messages = [
-        sqs.Message(job.key, f"{job.source}/{job.handler}", max(0, math.floor(job.starts_at - now)))
-        for job in jobs
-        if job.starts_at - now <= lifecycle.LONGEST_QUEUE_DELAY
-    ]
-    return list(chunks(messages, sqs.BATCH))
-
-
 def rescue(
     services: Services, indexes: Indexes, queue: DueQueue, patience: float = 0, each: Map = map
 ) -> Iterator[int]:
@@ -73,9 +59,10 @@ def queue_early(services: Services, indexes: Indexes, queue: DueQueue, since: fl
     return _change(services, entries, lambda job: lifecycle.queue_early(job, now), each)
 
 
-def wake_next(services: Services, indexes: Indexes, queue: DueQueue) -> bool:
+def wake_next(services: Services, indexes: Indexes, *queues: DueQueue) -> bool:
     """Wake the first job that is still waiting. The index lags, so it may begin with some that are not."""
-    keys = [entry.key for entry in islice(indexes.due(queue, expect=_CHUNK // 5), _CHUNK // 5)]
+    entries = heapq.merge(*(indexes.due(queue, expect=_CHUNK // 5) for queue in queues))
+    keys = [entry.key for entry in islice(entries, _CHUNK // 5)]
     return any(wake_waiting(services, job) for job in services.table.jobs(keys))
 
 

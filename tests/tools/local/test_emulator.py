@@ -13,7 +13,7 @@ TOML = SHOP
 
 def test_a_message_is_counted_and_given_out_once_its_delay_has_passed_on_the_inboxs_clock(inbox):
     sending, queue = inbox.engine.operator.queue, inbox.engine.queue
-    sending.send([sqs.Message("later", "shop", 600), sqs.Message("now", "shop", 0), sqs.Message("now", "shop", 0)])
+    sending.send([sqs.Message(["later"], "shop", 600), sqs.Message(["now", "now"], "shop", 0)])
 
     assert (sending.backlog(), [queue.receive() for _ in range(3)]) == (2, ["now", "now", None])
     inbox.clock.offset += 500

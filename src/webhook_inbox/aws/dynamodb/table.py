@@ -23,6 +23,8 @@ T = TypeVar("T", bound=Item)
 # A write whose reply was lost may have been applied, so the SDK's retry of it accepts the write's own revision.
 _IS_NEW = "attribute_not_exists(pk) OR rev = :new"
 _IS_UNCHANGED = "rev = :old OR rev = :new"
+# TTL deletes one item at a time. If a forgotten event is sent again, its jobs may meet those of its first arrival.
+_IS_NEW_JOB = f"{_IS_NEW} OR received_at < :arrived"
 _FIRST_ID_STAYS = "id = if_not_exists(id, :id)"
 # DynamoDB refuses a write to an item that is in a transaction, and the SDK does not try it again. These are the longest
 # pauses between our own tries. They add up to about four seconds, and a lease keeps fifteen for writing.
@@ -104,7 +106,7 @@ class Table:
             refusal = self._put(written, wanted.rev)
             if refusal is None:
                 return written
-            current = _read(type(item), refusal.get("Item") or self._get(attributes.key(item.pk, item.sk)))
+            current = self.reread(item, refusal.get("Item"))
         return None
 
     def change_event(self, event: EventJobs | None, rule: Callable[[EventJobs], EventJobs | None]) -> EventJobs | None:
@@ -169,9 +171,11 @@ class Table:
         return None
 
     def _request(self, item: Item, old_rev: str) -> dict[str, Any]:
-        condition, values = _IS_NEW, {":new": item.rev}
+        condition, values = _IS_NEW, dict[str, object]({":new": item.rev})
         if old_rev:
             condition, values[":old"] = _IS_UNCHANGED, old_rev
+        elif isinstance(item, Job) and not item.folded_into:
+            condition, values[":arrived"] = _IS_NEW_JOB, item.received_at
         return {
             "TableName": self.name,
             "Item": attributes.encode(item),
@@ -201,6 +205,11 @@ class Table:
     def get(self, kind: type[T], pk: str, sk: str = ONLY_ITEM) -> T | None:
         return _read(kind, self._get(attributes.key(pk, sk)))
 
+    def reread(self, item: T, stored: Attributes | None = None) -> T | None:
+        """Return the item as it stands now, or None if it is gone. Given what is `stored`, this makes no call."""
+        current = _read(type(item), stored or self._get(attributes.key(item.pk, item.sk)))
+        return item.refreshed(current) if current else None
+
     def load(self, blank: T) -> T:
         """Return the stored item that has the key of `blank`, or else `blank` itself."""
         return self.get(type(blank), blank.pk) or blank
@@ -228,9 +237,9 @@ class Table:
             if not items or items[0]["sk"]["S"] != ONLY_ITEM:
                 return None
             record = attributes.decode(EventRecord, items[0])
+            if folded := _read(Job, items[0]):
+                return EventJobs(record, {folded.handler: folded})
             jobs = {job.handler: job for job in filter(None, (_read(Job, item) for item in items))}
-            if not record.job_items:
-                return EventJobs(record, jobs)
             if self.get(EventRecord, pk) == record:
                 return EventJobs(record, {name: jobs[name] for name in record.job_items if name in jobs})
         raise TableBusy

@@ -13,3 +13,7 @@ GATES: list[type[Gate]] = [DelayGate, DebounceGate, RateGate, ConcurrencyGate, E
 
 def gates_for(routed: Routed) -> list[type[Gate]]:
     return [gate for gate in GATES if gate.applies(routed)]
+
+
+def needs_run_queue(routed: Routed) -> bool:
+    return any(gate.needs_run_queue for gate in gates_for(routed))

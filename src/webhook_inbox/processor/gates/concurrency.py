@@ -2,7 +2,6 @@
 
 from webhook_inbox.model import leases, lifecycle
 from webhook_inbox.model.codec import DueQueue
-from webhook_inbox.model.job import Job
 from webhook_inbox.model.leases import Lease
 from webhook_inbox.processor.gates.gate import Answer, Gate, Routed
 from webhook_inbox.runtime import scheduler
@@ -15,10 +14,6 @@ class ConcurrencyGate(Gate):
     @staticmethod
     def applies(routed: Routed) -> bool:
         return routed.limits.concurrency is not None
-
-    @staticmethod
-    def needs_job_item(job: Job) -> bool:
-        return True
 
     def ask(self) -> Answer:
         job, own = self.ticket.job, self.ticket.leases
@@ -40,5 +35,6 @@ class ConcurrencyGate(Gate):
             return
         job, services = self.ticket.job, self.ticket.services
         has_woken_another = self.ticket.leases.release(self._turn)
-        if not has_woken_another and job.woken_at:  # A lease lists only its first waiters. The due index has the rest.
-            scheduler.wake_next(services, services.indexes(), DueQueue("limited", job.source, job.handler))
+        if not has_woken_another and job.ready_at:  # A lease lists only its first waiters. The due index has the rest.
+            line = DueQueue("limited", job.source, job.handler)
+            scheduler.wake_next(services, services.indexes(), line, line._replace(is_folded=True))

@@ -9,7 +9,7 @@ from webhook_inbox.api.app import Debounce
 from webhook_inbox.model import debounce, lifecycle
 from webhook_inbox.model.debounce import Window
 from webhook_inbox.model.event import EventRecord
-from webhook_inbox.model.job import Job, job_sk
+from webhook_inbox.model.job import Job
 from webhook_inbox.model.retention import WHOLE_FOR
 from webhook_inbox.model.statuses import UNFINISHED
 from webhook_inbox.processor.gates.gate import Answer, Gate, Hold, Routed
@@ -26,10 +26,6 @@ class DebounceGate(Gate):
     def applies(routed: Routed) -> bool:
         """A job that has replaced others passes this gate even if a deploy has since removed the debounce."""
         return bool(routed.route.debounce or routed.job.superseded)
-
-    @staticmethod
-    def needs_job_item(job: Job) -> bool:
-        return not job.attempts
 
     def ask(self) -> Answer:
         ticket, settings = self.ticket, self.ticket.route.debounce
@@ -81,7 +77,7 @@ class DebounceGate(Gate):
                 return self.hold(Hold(job, window.closes_at(*settings), _REASON))
             else:
                 self._win(job, window)
-            job = self.table.get(Job, job.pk, job.sk)
+            job = self.table.reread(job)
         return Answer.WAIT
 
     def _end_burst_early(self, blank: Window) -> None:
@@ -110,7 +106,8 @@ class DebounceGate(Gate):
         return True
 
     def _is_waiting(self, pk: str) -> bool:
-        job = self.table.get(Job, pk, job_sk(self.ticket.job.handler))
+        event = self.table.event(pk)
+        job = event.jobs.get(self.ticket.job.handler) if event else None
         return job is not None and _is_in_window(job)
 
     def _supersede(self, pk: str, settings: Debounce) -> None:

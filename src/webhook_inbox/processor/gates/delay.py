@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from webhook_inbox.model.job import Job
 from webhook_inbox.processor.gates.gate import Answer, Gate, Hold, Routed
 from webhook_inbox.runtime.services import Services
 
@@ -15,12 +14,8 @@ class DelayGate(Gate):
         return routed.route.delay > 0
 
     @staticmethod
-    def needs_job_item(job: Job) -> bool:
-        return not job.attempts
-
-    @staticmethod
     def hold_on_arrival(services: Services, batch: Sequence[Routed]) -> list[Hold]:
-        holds = [Hold(job, job.received_at + route.delay, _REASON) for job, route, _ in batch if job.is_first_try]
+        holds = [Hold(job, job.received_at + route.delay, _REASON) for job, route, *_ in batch if job.is_first_try]
         return [hold for hold in holds if hold.until > services.clock()]
 
     def ask(self) -> Answer:

@@ -10,6 +10,7 @@ _REASON = "another event of its object is running"
 
 
 class EntityGate(Gate):
+    suits_plain_job = True
     _lease: EntityLease | None = None
 
     @staticmethod

@@ -15,6 +15,7 @@ from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.job import Job
 from webhook_inbox.model.leases import EntityLease
 from webhook_inbox.processor.leasing import AttemptLeases
+from webhook_inbox.processor.siblings import Siblings
 from webhook_inbox.runtime.services import Services
 
 
@@ -32,6 +33,8 @@ class Routed(NamedTuple):
     job: Job
     route: Route
     limits: Limits
+    siblings: Siblings | None = None
+    """The jobs of the event, if this invocation has created them."""
 
 
 class Hold(NamedTuple):
@@ -115,6 +118,8 @@ class Gate:
 
     needs_run_queue = False
     """Whether the gate may make a worker wait, so that its jobs must not run on the stream."""
+    suits_plain_job = False
+    """Whether all that the gate stores in a job fits format 1, so that a job of the default handler can stay plain."""
 
     def __init__(self, ticket: Ticket) -> None:
         self.ticket = ticket
@@ -124,11 +129,6 @@ class Gate:
     def applies(routed: Routed) -> bool:
         """Whether the job must pass this gate. It makes no call, so other jobs pay nothing for the gate."""
         raise NotImplementedError
-
-    @staticmethod
-    def needs_job_item(job: Job) -> bool:
-        """Whether the job needs an item of its own, because what this gate stores cannot go in the event's item."""
-        return False
 
     @staticmethod
     def hold_on_arrival(services: Services, batch: Sequence[Routed]) -> list[Hold]:

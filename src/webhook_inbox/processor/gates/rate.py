@@ -25,20 +25,17 @@ class RateGate(Gate):
         super().__init__(ticket)
         self._interval = ticket.routed.limits.interval or 0
         self._blank = rates.for_handler(ticket.job.limits_name)
+        self._last_read = self._blank
 
     @staticmethod
     def applies(routed: Routed) -> bool:
         return routed.limits.interval is not None
 
     @staticmethod
-    def needs_job_item(job: Job) -> bool:
-        return True
-
-    @staticmethod
     def hold_on_arrival(services: Services, batch: Sequence[Routed]) -> list[Hold]:
         """Reserve slots with one write for each handler. A debounced job takes a slot only once it has won."""
         lines = defaultdict[tuple[str, float], list[Job]](list)
-        for job, route, limits in batch:
+        for job, route, limits, _ in batch:
             if not (job.has_slot or route.debounce):
                 lines[job.limits_name, limits.interval or 0].append(job)
         return [hold for (_, interval), jobs in lines.items() for hold in _reserve(services, jobs, interval)]
@@ -47,8 +44,8 @@ class RateGate(Gate):
         """A job that is late for its slot keeps it, since with busy workers it would be late for the next one too."""
         job = self.ticket.job
         if job.has_slot:
-            earliest = rates.earliest_start(self.table.load(self._blank), self._interval)
-            if earliest <= self.clock() + LONGEST_SLEEP:
+            self._last_read = self.table.load(self._blank)
+            if rates.earliest_start(self._last_read, self._interval) <= self.clock() + LONGEST_SLEEP:
                 return Answer.GO
         [hold] = _reserve(self.ticket.services, [job], self._interval)
         return self.hold(hold)
@@ -63,7 +60,7 @@ class RateGate(Gate):
 
     def _wait_for_start(self) -> bool:
         """Take the next start, and sleep until it. Return False if it is too far off."""
-        rate, lead = self.table.load(self._blank), _FIRST_LEAD
+        rate, lead = self._last_read, _FIRST_LEAD
 
         def take_start(rate: rates.Rate) -> rates.Rate | None:
             return rates.start(rate, self._interval, self.clock() + lead, self.clock() + LONGEST_SLEEP)

@@ -101,7 +101,7 @@ def discardable(event: EventJobs, handler: str | None = None, status: Status | N
 
 
 def why_not_discard(event: EventJobs, handler: str | None = None, status: Status | None = None) -> str | None:
-    if handler and event.is_folded and event.status == "received" and not attempts(event):
+    if handler and event.is_plain and event.status == "received" and not attempts(event):
         return "the processor has yet to give it to its handlers, so it can only be discarded for all of them"
     if handler and handler not in event.jobs:
         return f'it has no job for handler "{handler}", only for {", ".join(event.jobs)}'

@@ -195,7 +195,8 @@ def _of_another_status(table: Table, status: Status, keys: Sequence[str]) -> set
 
 def _is_wanted(queue: DueQueue, selection: Selection) -> bool:
     of_handler = selection.routes is not None or selection.handler in (None, queue.handler or DEFAULT_HANDLER)
-    return of_handler and queue.source != CANARY and selection.source in (None, queue.source)
+    has_arrivals = (queue.lane, queue.handler) == ("ready", None)  # Any handler's first attempt may be among these.
+    return (of_handler or has_arrivals) and queue.source != CANARY and selection.source in (None, queue.source)
 
 
 def _by_arrival(services: Services, entries: Iterable[DueEntry], expect: int) -> Iterator[EventJobs]:
@@ -240,7 +241,7 @@ def leading_job(event: EventJobs) -> Job:
 def step_results(event: EventJobs) -> dict[str, str | None]:
     """Return each step's result as JSON. If the event has named handlers, a step is called HANDLER/STEP."""
     return {
-        name if event.is_folded else f"{handler}/{name}": step.result
+        name if event.is_plain else f"{handler}/{name}": step.result
         for handler, job in event.jobs.items()
         for name, step in job.steps.items()
     }

@@ -78,7 +78,7 @@ class _Change:
         elif refusal:
             raise InboxError(f'"{record.id}" would not be {self._verb}ed: {refusal}.')
         done = f"Would {self._verb}" if self._dry_run else f"{self._verb.title()}ed"
-        jobs = f" for {', '.join(touched)}" if not event.is_folded or self.selection.handler else ""
+        jobs = f" for {', '.join(touched)}" if not event.is_plain or self.selection.handler else ""
         output.result(self._as_json, events.summary(event), f"{done} {record.source} {record.id}{jobs}.")
 
     def agreed(self, found: list[EventJobs], left_out: list[tuple[EventJobs, str]]) -> bool:

@@ -47,14 +47,14 @@ def row(event: EventJobs) -> list[Cell]:
 
 
 def _jobs(event: EventJobs) -> str:
-    """List the statuses of the event's jobs, or return nothing if it has only a folded job."""
-    if event.is_folded:
+    """List the statuses of the event's jobs, or return nothing if it has only a plain job."""
+    if event.is_plain:
         return ""
     return " ".join(f"{job.handler}:{job.status}" for job in event.jobs.values())
 
 
 def tabulate(found: Sequence[EventJobs], *, err: bool = False) -> None:
-    if not all(event.is_folded for event in found):
+    if not all(event.is_plain for event in found):
         output.table((*_HEADINGS, "Jobs"), [[*row(event), _jobs(event) or "-"] for event in found], err=err)
     else:
         output.table(_HEADINGS, list(map(row, found)), err=err)
@@ -163,7 +163,7 @@ def show(target: Target, as_json: bool, source: str, event_id: str, body: bool) 
     elif as_json:
         output.emit(details)
     else:
-        _describe(details, by_handler=not event.is_folded)
+        _describe(details, by_handler=not event.is_plain)
 
 
 def _write_body(body: bytes) -> None:

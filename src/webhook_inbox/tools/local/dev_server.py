@@ -305,5 +305,7 @@ class Outcomes:
         self._reported[job.key] = job.status, at
         fields = {"source": job.source, "id": self._ids.get(job.pk), "handler": job.handler, "reason": job.reason}
         if job.folded_into:
-            fields |= {"id": job.folded_into.id, "handler": None}
+            fields["id"] = job.folded_into.id
+        if job.is_plain:
+            del fields["handler"]
         self._lines.append({"message": f"event {job.status}", **{name: text for name, text in fields.items() if text}})

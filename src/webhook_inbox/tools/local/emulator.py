@@ -31,6 +31,7 @@ from urllib3 import HTTPResponse
 from werkzeug import Request, Response
 from werkzeug.test import EnvironBuilder, run_wsgi_app
 
+from webhook_inbox.aws import sqs
 from webhook_inbox.aws.clients import Clients, Timeouts
 from webhook_inbox.tools.http_server import serve
 from webhook_inbox.tools.isolation import REGION, dummy_session
@@ -168,7 +169,7 @@ class Emulator:
 
 
 class EmulatedQueue:
-    """The run queue. A message becomes visible when its delay has passed on the inbox's clock."""
+    """The run queue. Each job of a message comes out by itself, when the delay has passed on the inbox's clock."""
 
     def __init__(self, clock: Clock, starts_at: Callable[[str], float]) -> None:
         """`starts_at` returns the time of the job that a message names."""
@@ -180,14 +181,16 @@ class EmulatedQueue:
     def send_message_batch(self, QueueUrl: str, Entries: list[Json]) -> Json:
         check_messages(Entries)
         for entry in Entries:
-            key, visible_at = entry["MessageBody"], self._clock() + entry["DelaySeconds"]
-            # Delays are rounded down, and in AWS a worker sleeps for the rest of the second. The message is held for
-            # that time instead, since a sleep would block the only worker, or move a test's clock.
-            if visible_at < (starts_at := self._starts_at(key)) < visible_at + 1:
-                visible_at = starts_at
-            with self._lock:
-                heapq.heappush(self._messages, (visible_at, next(self._order), key))
+            for key in sqs.keys_in(entry["MessageBody"]):
+                self._add(key, self._clock() + entry["DelaySeconds"])
         return {"Successful": [{"Id": entry["Id"]} for entry in Entries]}
+
+    def _add(self, key: str, visible_at: float) -> None:
+        """Undo the rounding of a delay to whole seconds, so that a job starts at its exact time on a test's clock."""
+        if abs((starts_at := self._starts_at(key)) - visible_at) < 1:
+            visible_at = max(starts_at, self._clock())
+        with self._lock:
+            heapq.heappush(self._messages, (visible_at, next(self._order), key))
 
     def get_queue_attributes(self, QueueUrl: str, AttributeNames: list[str]) -> Json:
         if AttributeNames != ["ApproximateNumberOfMessages"]:

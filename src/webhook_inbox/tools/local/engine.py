@@ -107,7 +107,7 @@ class Engine:
     def put_back(self, batch: StreamEvent) -> None:
         """Offer a batch again, as Lambda does when its invocation fails."""
         if "body" in (first := batch["Records"][0]):
-            self.operator.queue.send([sqs.Message(first["body"], "again", 0)])
+            self.operator.queue.send([sqs.Message([first["body"]], "again", 0)])
         else:
             self._stream.extendleft(reversed(batch["Records"]))
 
