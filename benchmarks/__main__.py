@@ -19,6 +19,7 @@ _TARGETS: dict[str, Part] = {
     "warm": receiver.warm,
     "forgeries": forgeries.flood,
     "processor": processor.throughput,
+    "processor-cold": processor.cold,
     "backlog": backlog.drain,
     "start": commands.starting,
     "cost": cost.model,

@@ -31,6 +31,17 @@ sender = "timestamped"
 sender = "stripe"
 mask = ["data.object.customer_email", "data.object.lines.data.*.description"]
 """
+# This does what the usual processor's handler does, and imports no more.
+_ONE_HANDLER = """
+from webhook_inbox import App
+
+app = App()
+
+
+@app.on("stripe")
+def handle(event):
+    pass
+"""
 
 
 def write_project(root: Path) -> Project:
@@ -42,6 +53,13 @@ def write_project(root: Path) -> Project:
     copy_project(root)
     (root / "inbox.toml").write_text("\n".join(tables) + _OTHERS)
     shutil.copy(HERE / "handlers.py", root / "src" / "processor")
+    return Project(root)
+
+
+def write_small_project(root: Path) -> Project:
+    copy_project(root)
+    (root / "inbox.toml").write_text('[sources.stripe]\nsender = "stripe"\n')
+    (root / "src" / "processor" / "handlers.py").write_text(_ONE_HANDLER)
     return Project(root)
 
 

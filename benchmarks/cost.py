@@ -32,14 +32,17 @@ _TABLE_QUOTA = 40_000
 _FEATURES = {
     "A named handler, in place of the default one": "with.name",
     "Two named handlers": "with.two.names",
-    "A named handler with a `rate`": "with.rate",
+    "A `rate`, apart from the worker's sleep": "with.rate",
+    "`concurrency`, while a turn is free": "with.concurrency",
     "One retry": "with.retry",
     "`entity`": "with.entity",
     "A `once` step": "with.once",
     "A `once` step with a key": "with.key",
 }
-# SQS delays by whole seconds, and the worker sleeps the rest.
-_SLEEP_BEFORE_A_RETRY = 0.5
+# These features should add at most this many dollars to a million events.
+_MOST_FOR = {"with.name": 0.1, "with.two.names": 13, "with.rate": 9, "with.retry": 7.5}
+# SQS delays by whole seconds, and a worker sleeps for the rest of the time until a rate's slot. This is the mean.
+_SLEEP_BEFORE_A_SLOT = 0.5
 # We assume this many events on a page of a sender's list, and that a run waits this many seconds for its API.
 _PAGE, _SENDER_API_WAIT = 100, 1
 
@@ -91,7 +94,7 @@ def model(rig: Rig) -> list[Target]:
         event = meter.mean("stripe", samples.stripe_event)
         rest, http = _per_million(event)
         _by_size(meter)
-        _by_feature(meter, event)
+        features = _by_feature(meter, event)
         canary = meter.mean(CANARY, lambda: None)
         _catch_up(rig, receiver, meter.processor_memory)
     idle = _idle(rig, canary)
@@ -100,6 +103,7 @@ def model(rig: Rig) -> list[Target]:
         report.limit("Dollars a million events, REST gateway (modelled)", [rest], 11, digits=2),
         report.limit("Dollars a million events, HTTP gateway (modelled)", [http], 8.5, digits=2),
         report.limit("Dollars an idle month, without the dashboard (modelled)", [idle], 7.5, digits=2),
+        *features,
     ]
 
 
@@ -136,14 +140,17 @@ def _by_size(meter: _Meter) -> None:
     )
 
 
-def _by_feature(meter: _Meter, plain: Usage) -> None:
-    sleep: Usage = {prices.DURATION: _SLEEP_BEFORE_A_RETRY * meter.processor_memory / 1024}
-    rows = []
+def _by_feature(meter: _Meter, plain: Usage) -> list[Target]:
+    rows, targets = [], []
     for name, kind in _FEATURES.items():
-        event = meter.mean("stripe", partial(samples.stripe_event, kind))
-        extra = dollars(added(event, sleep if kind == "with.retry" else {})) - dollars(plain)
-        rows.append((name, f"{extra * MILLION:.2f}"))
+        extra = (dollars(meter.mean("stripe", partial(samples.stripe_event, kind))) - dollars(plain)) * MILLION
+        rows.append((name, f"{extra:.2f}"))
+        if kind in _MOST_FOR:
+            targets.append(report.limit(f"Dollars more a million: {name}", [extra], _MOST_FOR[kind], digits=2))
+    sleep = dollars({prices.DURATION: _SLEEP_BEFORE_A_SLOT * meter.processor_memory / 1024}) * MILLION
+    rows.append(("The worker's sleep before a slot of a `rate`, at most", f"{sleep:.2f}"))
     report.table("What a feature adds", ("Each event has", "Dollars more a million"), rows)
+    return targets
 
 
 def _catch_up(rig: Rig, receiver: Function, megabytes: int) -> None:

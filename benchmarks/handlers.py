@@ -24,6 +24,7 @@ class StripeEvent(BaseModel):
 @app.on("stripe", "with.two.names", name="other")
 @app.on("stripe", "with.rate", name="rated", rate="1000/s")
 @app.on("stripe", "with.concurrency", name="limited", concurrency=2)
+@app.on("stripe", "with.long.timeout", timeout=60)
 @app.on("masked")
 def nothing(event: Event) -> None:
     pass

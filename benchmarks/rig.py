@@ -109,6 +109,7 @@ class Rig:
     def __init__(self, folder: Path, project: Project, keys: dict[str, Key], aws: endpoint.Endpoint) -> None:
         self.folder, self.project, self.keys, self.endpoint = folder, project, keys, aws
         self.starter = bundles.copy_project(folder / "starter")
+        self.small = bundles.write_small_project(folder / "small")
         self.python = find_python(project)
         self.url = aws.listen()
         self._stack = replace(_STACK, base_url=self.url + endpoint.GATEWAY)
@@ -149,13 +150,13 @@ class Rig:
         runs = []
         while batch["Records"]:
             runs.append(processor(batch))
-            runs += (processor(message_of(key)) for key in self.endpoint.take_queue())
+            runs += (processor(message_of(body)) for body in self.endpoint.take_queue())
             batch = batch_of(self.endpoint.take_stream())
         return runs
 
 
-def message_of(key: str) -> Json:
-    return {"Records": [{"eventSource": "aws:sqs", "body": key}]}
+def message_of(body: str) -> Json:
+    return {"Records": [{"eventSource": "aws:sqs", "body": body}]}
 
 
 def batch_of(items: list[Item]) -> Json:

@@ -139,7 +139,7 @@ def handlers(rig: Rig) -> None:
         handler(rig.received(receiver, processor.events(1)))
         for name, kind in kinds.items():
             batch = rig.received(receiver, processor.events(BATCH, kind))
-            processor.check_done(runs := rig.processed(handler, batch), batch)
+            processor.check_done(runs := rig.processed(handler, batch), len(batch["Records"]))
             calls, seconds = [call for run in runs for call in run.calls], sum(run.wall for run in runs)
             writes = sum(call.table_writes + call.index_writes for call in calls) / BATCH
             rows.append((name, f"{BATCH / seconds:.0f}", f"{len(calls) / BATCH:.1f}", f"{writes:.0f}"))

@@ -21,10 +21,18 @@ def handle(event):
         time.sleep(1)
 
 
+@idempotent_function(data_keyword_argument="event", persistence_store=store, config=config)
+def handle_too(event):
+    """A second piece of work, which succeeds or fails by itself."""
+
+
 def process(record):
     event = json.loads(record.dynamodb.new_image["payload"])
     handle(event=event)
     logger.info("done", extra={"id": event["id"]})
+    if event["type"] == "with.two.names":
+        handle_too(event=event)
+        logger.info("done", extra={"id": event["id"]})
 
 
 @logger.inject_lambda_context
