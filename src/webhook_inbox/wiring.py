@@ -64,15 +64,18 @@ def receiver(bundle: Path) -> Function:
 
 @_supports_sam_local
 def processor(bundle: Path) -> Function:
-    import faulthandler
+    with _without_gc():  # The user's code is loaded after this, with the collector as Python set it.
+        import faulthandler
 
-    import msgspec
+        import msgspec
 
-    from webhook_inbox.aws.clients import Clients
-    from webhook_inbox.processor.handler import Processor
-    from webhook_inbox.processor.invoke import timeouts, user_code
+        from webhook_inbox.aws.clients import AMAZON_ROOTS, PROCESSOR_DATA, PROCESSOR_SERVICES, Clients, lean_session
+        from webhook_inbox.processor.handler import Processor
+        from webhook_inbox.processor.invoke import timeouts, user_code
 
-    services = _services("processor", bundle, Clients())
+        session = lean_session(PROCESSOR_SERVICES, str(bundle / PROCESSOR_DATA))
+        services = _services("processor", bundle, Clients(session, roots=str(bundle / AMAZON_ROOTS)))
+        services.clients("dynamodb")
     user_code.provide_secrets(services)
     user_code.declare(msgspec.json.decode((bundle / user_code.OWN_CODE).read_bytes()))
     _redact_stray_errors(services)

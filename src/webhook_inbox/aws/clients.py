@@ -10,12 +10,17 @@ from typing import Any, NamedTuple
 from botocore import handlers
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, SSLError
+from botocore.loaders import Loader
 from botocore.session import Session
 
 AWS_ERRORS = (BotoCoreError, ClientError)
-# This file of the receiver's bundle holds only Amazon's root certificates. Each new connection parses every root that
-# it is given, so the short file saves time.
+# This file of a bundle holds only Amazon's root certificates. Each new connection parses every root that it is given,
+# so the short file saves time.
 AMAZON_ROOTS = "amazon-roots.pem"
+# This folder of the processor's bundle has botocore's data on only the services that the processor itself calls.
+# Handlers' own clients use botocore's full copy, in which it takes time even to find a service.
+PROCESSOR_DATA = "aws-data"
+PROCESSOR_SERVICES = ("dynamodb", "s3", "secretsmanager", "sqs")
 
 
 class Timeouts(NamedTuple):
@@ -119,13 +124,15 @@ class _WithAllRootsInReserve:
         return call
 
 
-def lean_session(services: Collection[str]) -> Session:
+def lean_session(services: Collection[str], data: str | None = None) -> Session:
     """Return a session with botocore's hooks for only these services, which saves 3% of a cold start.
 
     The hooks that apply to every service are kept, and all are in their usual order. Those that write docs are left
-    out.
+    out. `data` is a folder to use in place of botocore's own descriptions of the services.
     """
     session = Session(include_builtin_handlers=False)
+    if data:
+        session.register_component("data_loader", Loader([data], include_default_search_paths=False))
     events = session.get_component("event_emitter")
     in_order = {handlers.REGISTER_FIRST: events.register_first, handlers.REGISTER_LAST: events.register_last}
     for event, hook, *order in handlers.BUILTIN_HANDLERS:

@@ -47,6 +47,7 @@ def build(root: Path, function: str, out: Path, variables: Variables | None = No
     if function == "Receiver":
         dependencies.slim_for_receiver(out)
     elif function == "Processor":
+        dependencies.add_for_processor(out)
         for module in included:
             files |= {file.relative_to(module.parent): file for file in sources.shipped_files(module)}
         _place_entry_point(project, files, out)

@@ -6,13 +6,13 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from webhook_inbox.aws.clients import AMAZON_ROOTS
+from webhook_inbox.aws.clients import AMAZON_ROOTS, PROCESSOR_DATA, PROCESSOR_SERVICES
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.tools.project import distribution, sources
 from webhook_inbox.tools.project.bundle.commands import run, uv
@@ -135,6 +135,17 @@ def slim_for_receiver(bundle: Path) -> None:
     (bundle / AMAZON_ROOTS).write_text(amazon_roots(bundle / "botocore"))
 
 
+def add_for_processor(bundle: Path) -> None:
+    """Add short copies of botocore's data and root certificates. The full ones stay, since handlers may need them."""
+    full, short = bundle / "botocore" / "data", bundle / PROCESSOR_DATA
+    for service in PROCESSOR_SERVICES:
+        shutil.copytree(full / service, short / service)
+    for file in full.glob("*.json"):
+        shutil.copy(file, short)
+    _trim_endpoints(short, PROCESSOR_SERVICES)
+    (bundle / AMAZON_ROOTS).write_text(amazon_roots(bundle / "botocore"))
+
+
 def amazon_roots(botocore: Path) -> str:
     """Return Amazon's root certificates in PEM, taken from the botocore package in this folder."""
     return "".join(_AMAZON_ROOT.findall((botocore / "cacert.pem").read_text(encoding="utf-8")))
@@ -147,10 +158,14 @@ def trim(data: Path) -> None:
         shutil.rmtree(service)
         for path, content in kept.items():
             _write(path, content)
+    _trim_endpoints(data, RECEIVER_CALLS)
+
+
+def _trim_endpoints(data: Path, kept: Collection[str]) -> None:
     endpoints = json.loads((data / "endpoints.json").read_bytes())
     for partition in endpoints["partitions"]:
         services = partition["services"]
-        partition["services"] = {name: services[name] for name in RECEIVER_CALLS if name in services}
+        partition["services"] = {name: services[name] for name in kept if name in services}
     _write(data / "endpoints.json", endpoints)
 
 
