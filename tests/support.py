@@ -8,10 +8,13 @@ import os
 from base64 import b64encode
 from collections import Counter
 from contextlib import contextmanager
+from pathlib import Path
 
+import botocore
 from botocore.awsrequest import AWSResponse
 from botocore.exceptions import ReadTimeoutError
 
+from webhook_inbox.aws.clients import PROCESSOR_DATA
 from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.senders import Delivery
 from webhook_inbox.tools.admin import events
@@ -55,6 +58,12 @@ class Stored(EventJobs):
 def stored(inbox, source, event_id):
     """Return the whole event, of which the fixture shows only a part."""
     return Stored(*events.find(inbox.engine.operator, source, event_id))
+
+
+def as_bundle(project):
+    """Add what `sam build` would, so that a function can start from the project's own folder."""
+    (project.root / "inbox.json").write_bytes(project.compiled())
+    (project.root / PROCESSOR_DATA).symlink_to(Path(botocore.__file__).with_name("data"))
 
 
 def noise(size):

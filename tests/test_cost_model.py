@@ -79,14 +79,15 @@ def test_a_metric_is_billed_for_each_source_that_it_names(inbox):
     assert sorted(name for name, *_ in metrics) == ["Accepted"] * 3
 
 
-def test_a_handled_event_of_three_kilobytes_takes_nine_write_units(inbox, inbox_project):
+@pytest.mark.parametrize("name", ["default", "ledger"])
+def test_a_handled_event_of_three_kilobytes_takes_nine_write_units(inbox, inbox_project, name):
     table = Services(indexes_of(inbox_project), {})
     for role in ("receiver", "processor"):
         inbox.engine.clients[role]("dynamodb").meta.events.register(
             "before-call.dynamodb.PutItem", lambda params, **_: table.store(json.loads(params["body"])["Item"])
         )
     app = App()
-    app.on("payments")(lambda event: None)
+    app.on("payments", name=name)(lambda event: None)
     inbox.use(app)
     assert inbox.send("payments", body=samples.stripe_event()).status == "done"
     assert [(call.table_writes, call.index_writes) for call in table.calls] == [(2, 2), (2, 0), (2, 1)]

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support import SHOP, deliver, signed
+from tests.support import SHOP, as_bundle, deliver, signed
 from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.runtime.stack import Stack
 from webhook_inbox.tools.local.invocation import event_for
@@ -31,7 +31,7 @@ app.on("shop")(lambda event: logging.getLogger("library").info(event.data["note"
 
 @pytest.fixture
 def invoke(inbox, inbox_project):
-    (inbox_project.root / "inbox.json").write_bytes(inbox_project.compiled())
+    as_bundle(inbox_project)
     (inbox_project.root / "handlers.py").write_text(HANDLERS)
     (inbox_project.root / "own_code.json").write_text('["handlers"]')
 

@@ -17,6 +17,7 @@ import pytest
 from uv import find_uv_bin
 
 from webhook_inbox.model.event import event_key
+from webhook_inbox.model.item import digest
 from webhook_inbox.tools.project import distribution
 
 from .processes import PATIENCE, eventually
@@ -235,7 +236,8 @@ def rolled_back(shop, before, after, caught_up, released_inbox):
         crossings = {"rollback": Crossing(deploy_under_traffic(shop, "rollback"), (latest, released))}
         finish_work(shop, "rollback")
         watched = eventually(lambda: "overlapped" not in (watched := shop.watch()) and watched)
-        shop.inbox("erase", "--matching", LEAVER, "--yes")
+        # The command erases all that it can read, and then says that it has passed over items of format 3.
+        assert "newer" in shop.inbox("erase", "--matching", LEAVER, "--yes", status=1).output
         shown = show_all(shop, before.events)
         leave_work_unfinished(shop, "second_upgrade")
     finally:
@@ -476,6 +478,7 @@ def test_the_latest_update_of_the_traffic_runs(shop, crossing):
     assert updates[-1] in {each["id"] for each in runs_of(shop, updates, "mirror")}
 
 
+@pytest.mark.parametrize("deploy", ["upgrade", "second_upgrade"])
 @pytest.mark.parametrize(("order", "latest"), [("quiet", 2), ("busy", 3)])
 def test_the_latest_event_of_an_open_debounce_window_runs_once_and_last(shop, deploy, crossing, order, latest):
     """After the second upgrade, this checkout also finds the empty window of an earlier burst of the quiet object."""
@@ -485,11 +488,22 @@ def test_the_latest_event_of_an_open_debounce_window_runs_once_and_last(shop, de
     assert ran[-1]["library"] == crossing.libraries[1]
 
 
+def test_a_folded_job_that_a_rollback_cannot_read_runs_after_the_next_upgrade(shop, rolled_back):
+    latest, released = rolled_back.crossings["rollback"].libraries
+    left = {"evt_rollback_quiet_2", "evt_rollback_called_2"}
+    assert sorted((each["id"], each["library"]) for each in runs_of(shop, left)) == [
+        (id, latest) for id in sorted(left)
+    ]
+    assert [each["library"] for each in runs(shop, "evt_rollback_busy_3")] == [released]
+
+
 def test_jobs_that_waited_for_a_rate_run_once_each_and_keep_to_it(shop, deploy, crossing):
     called = [f"evt_{deploy}_called_{number}" for number in range(4)]
     ran = runs_of(shop, called)
     assert sorted(each["id"] for each in ran) == called
     assert {each["library"] for each in ran} == set(crossing.libraries)
+    for each in ran:  # One release gives these jobs items of their own, and the other folds them.
+        assert each["idempotency_key"] == digest(digest("orders", each["id"]), "api")
     # A handler reads the time a little after its start, and more so on a busy machine.
     assert min(later["at"] - earlier["at"] for earlier, later in pairwise(ran)) > SECONDS_BETWEEN_CALLS / 2
 

@@ -15,6 +15,7 @@ import pytest
 from werkzeug import Request, Response
 
 from tests.conftest import ROOT
+from tests.support import as_bundle
 from webhook_inbox.tools.http_server import serve
 from webhook_inbox.tools.isolation import isolated
 from webhook_inbox.tools.local.fixture import Inbox
@@ -50,7 +51,7 @@ class Worker:
             shutil.copy(ROOT / name, folder)
         (folder / "inbox.toml").write_text(TOML)
         project = Project(folder)
-        (folder / "inbox.json").write_bytes(project.compiled())
+        as_bundle(project)
         self.folder, self.monitor, self.inbox = folder, monitor, Inbox(project)
         self._environment = isolated(os.environ, self.inbox.engine.emulator.endpoint) | {
             **self.inbox.engine.stack.variables(),

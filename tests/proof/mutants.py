@@ -27,6 +27,7 @@ FILES = (
     "processor/attempt.py",
     "processor/gates/*.py",
     "processor/leasing.py",
+    "processor/siblings.py",
     "processor/invoke/step_keys.py",
     "senders/verify/algorithms.py",
     "senders/verify/chains.py",

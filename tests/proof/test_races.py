@@ -42,6 +42,39 @@ def test_a_worker_whose_claim_came_back_late_does_not_start_its_handler(shop):
     assert len(fact.started_at) == 1
 
 
+@pytest.mark.parametrize("threads", [1, 4])
+def test_a_job_that_was_to_end_alone_closes_its_event_if_the_others_are_discarded_meanwhile(shop, threads):
+    shop.deploy(threads)
+    shop.deliver(fact := shop.fact("private", "shared", seconds=0.5))
+    while not fact.started_at:
+        shop.world.clock.sleep(0.05)
+    assert all(job.ends_alone for job in shop.ledger.jobs[fact.pk].values())
+    shop.discard(fact, "mail")
+    shop.discard(fact, "crm")
+    shop.world.clock.sleep(5)
+    assert shop.ledger.status(fact) == {"default": "done", "mail": "discarded", "crm": "discarded"}
+    assert shop.ledger.records[fact.pk].loss == "masked"
+
+
+def test_jobs_whose_creator_crashed_run_when_the_stream_repeats_its_batch(shop):
+    strike_once(shop, ["kill"], lambda call: call.operation == "transact_write_items")
+    shop.deliver(fact := shop.fact(type="shared"))
+    shop.world.clock.sleep(10)
+    assert shop.world.network.injected["kill"]
+    assert set(shop.ledger.status(fact).values()) == {"done"}
+
+
+def test_a_named_handler_takes_its_job_though_the_streams_copy_is_out_of_date(shop):
+    shop.world.stream.delays = lambda: (90,)
+    shop.deliver(fact := shop.fact(type="named"))
+    shop.world.stream.delays = lambda: ()
+    shop.world.clock.sleep(70)
+    shop.world.tick()
+    assert shop.ledger.jobs[fact.pk]["default"].wakes == 1
+    shop.world.clock.sleep(30)
+    assert shop.ledger.status(fact) == {"mail": "done"}
+
+
 def test_of_two_workers_that_get_one_job_at_once_only_one_runs_it(shop):
     shop.world.queue.delays = lambda: (0, 0)
     shop.deliver(fact := shop.fact(type="long", seconds=1))

@@ -339,7 +339,7 @@ CATALOGUE: dict[str, Entry] = {
         number is falling, the inbox is working through a flood and you can wait.
 
         To add workers, raise the stack's `QueueConcurrency` parameter, and deploy. `inbox doctor` says how high your
-        account allows it to go. If the waiting events have quick handlers, you can also run several at once with
+        account allows it to go. If the waiting jobs are first attempts, each worker can also run several at once with
         threads. If the number never falls, follow the steps of `inbox explain stuck`.
         """,
     ),

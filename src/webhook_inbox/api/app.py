@@ -106,8 +106,8 @@ def ignored(event: Event[Any]) -> None:
 class App:
     """Holds a project's handlers. `handlers.py` must have one, named `app`.
 
-    With `threads` above 1, up to that many events can run side by side in one process. That applies only to the first
-    attempts of quick handlers.
+    With `threads` above 1, up to that many events can run side by side in one process. That applies to first attempts,
+    unless their handler has a `rate`, a `concurrency` or a `debounce`.
     """
 
     def __init__(self, *, threads: int = 1) -> None:

@@ -15,6 +15,7 @@ import pytest
 import requests
 from msgspec.structs import replace
 
+from tests.support import as_bundle
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.receiver.handler import Receiver
 from webhook_inbox.runtime import sam_local
@@ -81,7 +82,7 @@ def endpoint(containers, heard):
 
 @pytest.fixture
 def invoke(inbox_project, endpoint):
-    (inbox_project.root / "inbox.json").write_bytes(inbox_project.compiled())
+    as_bundle(inbox_project)
     (inbox_project.root / "handlers.py").write_text(HANDLERS)
     (inbox_project.root / "own_code.json").write_text('["handlers"]')
 

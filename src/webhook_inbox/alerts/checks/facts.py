@@ -31,7 +31,7 @@ class Facts:
     spool_seconds: float | None
     """The age of the oldest spooled event, or None if the spool could not be listed."""
     queued: int
-    """About how many jobs are waiting in the run queue."""
+    """About how many messages are waiting in the run queue. Each has one job or more."""
     deployed_at: float = 0
     """When the stack was created. The watchdog of a new stack is not yet late."""
 

@@ -59,7 +59,7 @@ def processing(facts: Facts) -> Iterator[Alert | Unchanged]:
     if is_spool_late(facts):  # A late spool means that the table is failing, which has an alert of its own.
         yield Unchanged(key_of("stuck"))
     elif facts.queued:
-        summary = f"Processing is behind: about {facts.queued:,} jobs are waiting for a worker in the run queue."
+        summary = f"Processing is behind: at least {facts.queued:,} jobs are waiting for a worker in the run queue."
         yield facts.alert("backlog", summary)
     elif waits:
         waited = span(max(waits.values()))

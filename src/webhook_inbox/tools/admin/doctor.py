@@ -205,7 +205,7 @@ def _canary(target: Target) -> _Findings:
         pause = min(pause * 1.25, _LONGEST_LOOK)
     if sent.pending:
         queued = queue_backlog(services)
-        behind = f" It may be behind the {queued:,} jobs that are waiting in the run queue." if queued > 1 else ""
+        behind = f" It may be behind {queued:,} or more jobs in the run queue." if queued > 1 else ""
         yield (
             "problem",
             f"The test event was stored, and not run in {span(patience)}.{behind} Read the processor's log.",

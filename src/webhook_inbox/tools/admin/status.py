@@ -68,7 +68,7 @@ class HealthReport(Struct, frozen=True, kw_only=True):
     problems: list[ProblemReport]
     spool_seconds: int
     queued: int
-    """About how many jobs are waiting for a worker in the run queue."""
+    """About how many messages are waiting for a worker in the run queue. Each has one job or more."""
     watchdog_ran_at: str | None
     canary_finished_at: str | None
 

@@ -52,7 +52,7 @@ def _print_status(found: HealthReport) -> None:
         state = f"is complete up to {when(source.complete_to)} UTC" if source.complete_to else "is not checked yet"
         output.say(f"Catch-up: {source.source} {state}.")
     if found.queued:
-        output.note(f"In the run queue: about {output.plural(found.queued, 'job')}.")
+        output.note(f"In the run queue: at least {output.plural(found.queued, 'job')}.")
     for problem in found.problems:
         output.say((problem.summary, "bold red"), problem.advice, (catalogue.more_help(problem.cause), "dim"))
     if found.healthy:
