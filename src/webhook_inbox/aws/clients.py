@@ -111,15 +111,15 @@ class _WithAllRootsInReserve:
         self._with_all_roots = with_all_roots
 
     def __getattr__(self, operation: str) -> Callable[..., Any]:
-        def call(**parameters: Any) -> Any:
+        def call(*arguments: Any, **parameters: Any) -> Any:
             try:
-                return getattr(self._client, operation)(**parameters)
+                return getattr(self._client, operation)(*arguments, **parameters)
             except SSLError as error:
                 # Only a failed verification is safe to repeat, since the request has not been sent by then.
                 if "CERTIFICATE_VERIFY_FAILED" not in str(error):
                     raise
             self._client = self._with_all_roots()
-            return getattr(self._client, operation)(**parameters)
+            return getattr(self._client, operation)(*arguments, **parameters)
 
         return call
 
