@@ -20,7 +20,7 @@ from webhook_inbox.tools.project.cloudformation import parse_template
 REFERENCE = ROOT / "docs/reference"
 MARK = "<!-- The rest is generated: python -m tests.test_reference_pages -->\n"
 # Only the processor and the commands use these.
-INTERNAL = {"App.route", "App.routes_for", "App.handlers_of", "App.limits_of", "App.registration_of"}
+INTERNAL = {"App.route", "App.routes_for", "App.cued_by", "App.handlers_of", "App.limits_of", "App.registration_of"}
 INTERNAL |= {"Retry.wait", "Event.__init__"}
 
 

@@ -66,4 +66,4 @@ def test_an_idle_run_reads_the_record_once_and_does_not_write_it(inbox, app):
     minutes(inbox, 3)
     with counting(inbox, "watchdog") as calls:
         minutes(inbox, 1)
-    assert (calls["GetItem"], calls["PutItem"]) == (6, 2), calls  # The two writes take and end the lease.
+    assert (calls["GetItem"], calls["PutItem"]) == (7, 2), calls  # The two writes take and end the lease.

@@ -4,7 +4,6 @@ import pytest
 
 from tests.support import SHOP, deliver, send, stored
 from webhook_inbox import App, Retry
-from webhook_inbox.errors import InboxError
 from webhook_inbox.model.item import digest
 from webhook_inbox.tools.admin import changes, events
 
@@ -73,16 +72,21 @@ def test_a_named_job_that_waits_in_the_run_queue_is_found_by_its_handler(inbox, 
     assert (stored(inbox, "shop", "e1").status, stored(inbox, "shop", "e1").attempts) == ("discarded", 0)
 
 
-def test_a_running_folded_job_is_found_by_its_handler_and_makes_room_for_no_other(inbox, app):
-    seen = []
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_running_folded_job_is_found_by_its_handler_and_makes_room_for_another(inbox, app, fails):
+    seen, operator = [], inbox.engine.operator
 
     @app.on("shop", name="mail")
     def mail(event):
         seen.append(listed(inbox, handler="mail", status="processing"))
-        with pytest.raises(InboxError, match='handler "mail" is running it'):
-            changes.replay(inbox.engine.operator, events.find(inbox.engine.operator, "shop", "e1"), handler="crm")
+        app.on("shop", name="crm")(nothing)
+        changes.replay(operator, events.find(operator, "shop", "e1"), handler="crm")
+        event.once("send", lambda: "sent")
+        assert not fails
 
-    assert (send(inbox, "e1").status, seen) == ("done", [["e1"]])
+    jobs = send(inbox, "e1").jobs
+    assert (seen, list(jobs["mail"].steps), jobs["mail"].attempts) == ([["e1"]], ["send"], 1)
+    assert (jobs["mail"].status, jobs["crm"].status) == ("retrying" if fails else "done", "done")
 
 
 def test_a_deploy_gives_a_waiting_job_to_no_other_handler(inbox, app):

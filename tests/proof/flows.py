@@ -216,6 +216,38 @@ def process_debounce_under_a_mask(shop, struck):
     assert CARD not in shop.ledger.everything_stored() or shop.world.network.injected
 
 
+def _in_both_orders(shop, struck, first, second, ending):
+    """For one order the job comes first, and for another the event that it is about. They are in separate batches."""
+    now = int(shop.world.clock.now)
+    jobs, others = ([shop.fact(*kind, order=order, created=now) for order in (1, 2)] for kind in (first, second))
+    with struck("processor"):
+        _processed(shop, jobs[0], others[1])
+        _processed(shop, jobs[1], others[0])
+    statuses = _statuses(shop, *jobs, *others)
+    assert statuses[2:] == ["done"] * 2
+    # A fault can keep a cancelling event from being routed until after the delay. The ledger checks that it did.
+    assert statuses[:2] == [ending] * 2 or (shop.world.network.injected and "cancelled" in ending.values())
+
+
+FLOWS["process_cancel"] = partial(
+    _in_both_orders, first=("shop", "reminder"), second=("shop", "paid"), ending={"follow-up": "cancelled"}
+)
+FLOWS["process_wait"] = partial(
+    _in_both_orders, first=("shop", "parcel"), second=("private", "stock"), ending={"default": "done"}
+)
+FLOWS["process_wait_beside_another_job"] = partial(
+    _in_both_orders, first=("shop", "kit"), second=("private", "stock"), ending={"default": "done", "mail": "done"}
+)
+
+
+@flow
+def process_a_wait_that_runs_out(shop, struck):
+    [fact] = _processed(shop, shop.fact(type="parcel"))
+    with struck("processor"):
+        shop.world.minutes(6)
+    assert _statuses(shop, fact) == [{"default": "failed"}]
+
+
 @flow
 def process_paused(shop, struck):
     shop.pause("shop")
@@ -307,6 +339,17 @@ def replay_beside_a_folded_job_that_waits(shop, struck):
     with struck("operator"):
         shop.replay(fact, handler="added")
     assert _statuses(shop, fact) == [{"follow-up": "done", "added": "done"}]
+
+
+@flow
+def replay_beside_a_folded_job_that_runs(shop, struck):
+    shop.deliver(fact := shop.fact("private", "named-long", seconds=20))
+    shop.world.clock.sleep(5)
+    shop.on("private", "named-long", name="added")
+    with struck("operator"):
+        shop.replay(fact, handler="added")
+    assert _statuses(shop, fact) == [{"mail": "done", "added": "done"}] or shop.world.network.injected
+    assert len(fact.handled_by["mail"]) == 1
 
 
 @flow

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from tests.proof import format_2
 from tests.proof.controls import Controls
+from tests.proof.cues import ONLY_SIGNALS, Cues
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.config import CANARY
 from webhook_inbox.model.event import EventRecord, event_key
@@ -82,7 +83,7 @@ class Ledger:
         self._world, self._clock = world, world.clock
         self.facts, self.records, self.jobs = {}, {}, defaultdict(dict)
         """By the event's key. Jobs are then by handler."""
-        self._controls = Controls(world, self)
+        self._controls, self._cues = Controls(world, self), Cues(world, self)
         self.private = {CARD, DROPPED, "@example.com"}
         """Texts that no log, metric or message may hold."""
         self.reopened = Counter()
@@ -120,6 +121,7 @@ class Ledger:
         self.counts["runs off the main thread"] += self._clock.task is not process.main
         fact.started_at.append(self._clock.now)
         self._starting(fact, job, event)
+        self._cues.starting(fact, job, event)
         subject = self._subject(event, handler)
         self.require(not any(other.is_alive for other in self._running[subject]), "two runs at once", subject)
         with self.working(event, handler), self._controls.running(fact, job, event):
@@ -225,7 +227,9 @@ class Ledger:
             self.require(plain.is_plain and not plain.attempts, "given to another handler", (plain, item))
             jobs[item.handler] = jobs.pop(DEFAULT_HANDLER)
         if item.handler in jobs:
-            self._job_changed(fact, jobs[item.handler], item, writer)
+            before, jobs[item.handler] = jobs[item.handler], item
+            self._job_changed(fact, before, item, writer)
+            self._cues.changed(fact, before, item, writer)
         elif item.status == "received":
             fact.handled_by[item.handler].clear()
         jobs[item.handler] = item
@@ -240,7 +244,7 @@ class Ledger:
         self.records[fact.pk] = record
         for own in list(self.jobs[fact.pk].values()):
             if record.job_items and own.folded_into:
-                self.require(own.status != "processing", "split while it ran", own)
+                self.require(own.status != "processing" or not own.is_plain, "split while it ran", own)
                 del self.jobs[fact.pk][own.handler]
 
     def _record_changed(self, before, record, writer):
@@ -266,7 +270,7 @@ class Ledger:
         else:
             stays = job.status == before.status not in ("waiting", "failed")
             self.require(stays or statuses in _BY_FUNCTIONS, "a change of status that has no rule", change)
-            starts = before.status in TIMED and job.status not in (before.status, "superseded")
+            starts = before.status in TIMED and job.status not in (before.status, "superseded", "cancelled")
             is_retimed = (writer.role, before.status) == ("operator", "scheduled")
             self.require(not starts or is_retimed or before.due_at <= self._clock.now, "started early", change)
             self._fenced(fact, before, job, writer)
@@ -286,7 +290,7 @@ class Ledger:
             self.require(allowed, "written without the claim", (before, job.status))
         if job.status == "superseded" != before.status:
             self._controls.superseded(fact, job)
-        if job.status == "done" != before.status:
+        if job.status == "done" != before.status and fact.type not in ONLY_SIGNALS:
             self.require(writer in fact.handled_by[job.handler], "lost", job)
             occurred_at, subject = self.records[job.pk].occurred_at, (job.handler, fact.object)
             if self._is_ordered(job) and occurred_at and not writer.harmed:
@@ -365,14 +369,16 @@ class Ledger:
     def _ended_rightly(self, fact, job):
         match job.status:
             case "done":
-                return fact.handled_by[job.handler] or "imported" in fact.may_end
+                return fact.handled_by[job.handler] or "imported" in fact.may_end or fact.type in ONLY_SIGNALS
             case "unhandled":
                 return not fact.handlers
+            case "failed" if "never came" in job.reason:
+                return job.finished_at >= (job.replayed_at or job.received_at) + 4 * MINUTE
             case "failed":
                 return job.history[-1].outcome == "permanent" or job.spent == job.allowed
             case "erased":
                 return fact.payload["customer"] in self._erased_customers
-        return job.status in (*fact.may_end, "superseded", *UNFINISHED)
+        return job.status in (*fact.may_end, "superseded", "cancelled", *UNFINISHED)
 
     def _check_alarms(self):
         failed = Counter(job.source for job in self.all_jobs() if job.status == "failed")
@@ -403,6 +409,8 @@ class Ledger:
 
     def _may_yet_run(self, record):
         """An event that no handler ran stays whole for three days, counted from the end of a debounce's wait."""
+        if record.type == "stock":  # It stays whole for the jobs that wait for it.
+            return self._clock.now < record.finished_at + 4 * DAY + 8 * MINUTE
         statuses = {job.status for job in self.jobs[record.pk].values()}
         return statuses & {"unhandled", "superseded"} and self._clock.now < record.finished_at + 3 * DAY + 10 * MINUTE
 

@@ -15,7 +15,7 @@ from functools import cache, partial
 from tests.proof.ledger import CARD, Fact, Ledger
 from tests.proof.scheduler import HandlersPool
 from tests.proof.world import MISHAPS, STACK, World
-from webhook_inbox import App, PermanentError, Retry, RetryLater, units
+from webhook_inbox import App, Match, PermanentError, Retry, RetryLater, units
 from webhook_inbox.aws.secrets_manager import Secret
 from webhook_inbox.config import inbox_toml
 from webhook_inbox.errors import InboxError
@@ -42,6 +42,8 @@ CONFIG = inbox_toml.read(
 # Too long to stay in the table, even compressed.
 PADDING = b64encode(random.Random(0).randbytes(INLINE_LIMIT)).decode()
 ATTEMPTS = 4
+_CANCELLING = ["paid", Match("shop", "voided")]
+_STOCK = Match("private", "stock")
 # What `around` sets for its handler.
 _wrapped = ContextVar("wrapped", default=None)
 
@@ -86,6 +88,10 @@ class Shop:
             self.on(source, "postponed", name="follow-up", delay="20m")
             self.on(source, "update", name="sync", entity="order", debounce="30s")
             self.on(source, "mirrored", name="mirror", entity="order", debounce=5, delay=3, rate="20/m", concurrency=1)
+            self.on(source, "reminder", name="follow-up", entity="order", delay="40s", cancel_on=_CANCELLING)
+            self.on(source, "nag", name="api", entity="order", cancel_on="paid")
+            self.on(source, "parcel", "kit", entity="order", wait_for=_STOCK, wait_max="4m", cancel_on=_CANCELLING[1])
+            self.on(source, "kit", name="mail")
             if added:
                 self.on(source, "plain", name="added")
         self.world.app = self._app

@@ -13,6 +13,7 @@ from webhook_inbox.units import MINUTE
 SPAN = 10 * MINUTE
 TYPES = {"plain": 30, "named": 10, "order": 15, "receipt": 15, "long": 3, "unknown": 7, "shared": 12}
 CONTROLLED = {"rated": 3, "limited": 3, "delayed": 1, "postponed": 1, "update": 4, "mirrored": 3}
+FLOWS = {"reminder": 3, "nag": 2, "paid": 3, "voided": 1, "parcel": 3, "kit": 2, "stock": 4}
 MISBEHAVIOURS = {
     "error": 10,
     "later": 3,
@@ -38,6 +39,8 @@ class Simulation:
         self._stumble_rate = self._random.choice((0.05, 0.15, 0.4))
         self._down = Counter()
         self._types = TYPES | {name: weight * self._random.choice((0, 1, 8)) for name, weight in CONTROLLED.items()}
+        flows = self._random.choice((0, 2, 12))
+        self._types |= {name: weight * flows for name, weight in FLOWS.items()}
 
     def run(self, events):
         world, random = self._world, self._random

@@ -43,7 +43,7 @@ def test_the_soak_runs_every_handler_and_stores_events_by_every_way():
     with open_shop() as shop:
         awaited = {f"runs of {handler}" for handler in (*(route.handler for route in shop.world.app.routes), "added")}
     awaited |= {f"stored by {origin}" for origin in ("delivery", "quarantine", "catch-up")}
-    awaited |= {"jobs handed back", "attempts of folded named jobs"}
+    awaited |= {"jobs handed back", "attempts of folded named jobs", "ended cancelled", "runs with an awaited event"}
     awaited |= {"runs of async handlers", "runs off the main thread"}
     for seed in range(0, 200, soak.LOSSY):
         counts, report = soak.run(seed)

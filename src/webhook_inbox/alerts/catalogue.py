@@ -584,6 +584,21 @@ CATALOGUE: dict[str, Entry] = {
         first day. Each path is reported only once.
         """,
     ),
+    "unmatched-entity": Entry(
+        kind="notice",
+        headline="a cancel_on or wait_for finds no id in events of {source}",
+        guide="how-to/cancel-or-await-an-event.md",
+        advice="If the id should be there, correct the `entity` of the `Match`, deploy, and replay those events. "
+        "If only some events have it, nothing is wrong. Each path is reported once.",
+        explanation="""
+        An event has a type that a `cancel_on` or a `wait_for` names, but no id at the path of its `entity`. No event of
+        that type has ever had one there, so the path may be misspelt. Such an event cancels no job and ends no wait.
+
+        Compare the path in the message with `inbox show SOURCE ID --body`. If it is wrong, correct it, and deploy. Then
+        run `inbox replay --source SOURCE --type TYPE`, so that the events that have already come count. That also runs
+        their own handlers again. If only some events of the type have the id, nothing is wrong.
+        """,
+    ),
     "quarantine-full": Entry(
         kind="notice",
         headline="some refused deliveries to {source} were not kept",

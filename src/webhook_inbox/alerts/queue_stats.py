@@ -17,7 +17,7 @@ from webhook_inbox.runtime.services import Services
 
 # A queue is counted up to this many jobs, so a count of this size means "at least".
 COUNTED_UP_TO = 100
-_COUNTS = ("ready", "retrying", "scheduled", "limited", "paused", "failed")
+_COUNTS = ("ready", "retrying", "scheduled", "awaiting", "limited", "paused", "failed")
 _TIMES = ("backlog_seconds", "failing_seconds", "paused_seconds", "longest_wait")
 
 
@@ -27,6 +27,8 @@ class QueueStats(Struct, frozen=True):
     ready: int = 0
     retrying: int = 0
     scheduled: int = 0
+    awaiting: int = 0
+    """How many jobs are waiting for the event that their handler's `wait_for` names."""
     limited: int = 0
     """How many jobs are waiting for their handler's `concurrency`."""
     paused: int = field(default=0, name="held")
@@ -81,6 +83,8 @@ def _of_queue(queue: DueQueue, head: DueEntry, entries: list[DueEntry], now: flo
             return QueueStats(retrying=count, failing_seconds=age)
         case "scheduled":
             return QueueStats(scheduled=count, backlog_seconds=age)
+        case "awaiting":
+            return QueueStats(awaiting=count)
         case "limited":
             return QueueStats(limited=count)
         case "paused":

@@ -4,6 +4,7 @@ from webhook_inbox.api.app import App
 from webhook_inbox.api.event import Event
 from webhook_inbox.api.handler_secrets import secret
 from webhook_inbox.api.listed import Listed
+from webhook_inbox.api.match import Match
 from webhook_inbox.api.retry import PermanentError, Retry, RetryLater
 
-__all__ = ["App", "Event", "Listed", "PermanentError", "Retry", "RetryLater", "secret"]
+__all__ = ["App", "Event", "Listed", "Match", "PermanentError", "Retry", "RetryLater", "secret"]

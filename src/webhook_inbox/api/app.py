@@ -1,13 +1,14 @@
 """Registers handlers, and decides which of them run for an event."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from webhook_inbox.api.event import Event
 from webhook_inbox.api.listed import Listing
+from webhook_inbox.api.match import Cue, Match, cues_of
 from webhook_inbox.api.retry import Retry
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.units import DAY, Duration, seconds
@@ -29,6 +30,8 @@ MAX_HANDLERS = 12
 # A handler that is given no `name` has this one. model/job.py repeats it, since neither folder may import the other.
 DEFAULT_HANDLER = "default"
 LONGEST_DELAY = 365 * DAY
+# This outlasts a weekend, as the default retries do.
+DEFAULT_WAIT = 3 * DAY
 # One item lists all of a handler's running jobs, so their number needs a bound. Lambda runs at most this many workers.
 MAX_CONCURRENCY = 1000
 # Without `debounce_max`, an object that never goes quiet is still handled after this many times `debounce`.
@@ -76,6 +79,9 @@ class Route(NamedTuple):
     entity: Entity | None
     delay: float
     debounce: Debounce | None
+    cancel_on: tuple[Cue, ...] = ()
+    wait_for: tuple[Cue, ...] = ()
+    wait_max: float = 0
 
     @property
     def label(self) -> str:
@@ -116,6 +122,7 @@ class App:
         self.threads = threads
         self.routes: list[Route] = []
         self._limits: dict[tuple[str, str], Limits] = {}
+        self._cues: list[tuple[Route, Cue]] = []
         self.arounds: list[Around] = []
         self.listings: dict[str, Listing] = {}
         """Each source's `@app.catch_up` function, by the source's name."""
@@ -133,6 +140,9 @@ class App:
         delay: Duration | None = None,
         debounce: Duration | None = None,
         debounce_max: Duration | None = None,
+        cancel_on: str | Match | Sequence[str | Match] | None = None,
+        wait_for: str | Match | None = None,
+        wait_max: Duration | None = None,
     ) -> Callable[[H], H]:
         """A decorator that registers a handler for these types of a source's events, or for all if none is given.
 
@@ -148,6 +158,11 @@ class App:
         - `debounce` needs `entity`. Only the object's latest event runs, once no other has come for that long.
         - `debounce_max` is the longest wait for an object whose events keep coming. It defaults to ten times
           `debounce`.
+        - `cancel_on` needs `entity`. It is a type of this source, a `Match`, or a list of them. Such an event of the
+          same object ends the job as `cancelled`, if it occurred at or after the job's own event.
+        - `wait_for` needs `entity`. It is one type or `Match`. The job starts only once such an event of the same
+          object has come, before or after its own, and gets it as `event.awaited`.
+        - `wait_max` is how far apart the two may arrive, and defaults to three days. After that the job fails.
         """
         if not all(isinstance(text, str) for text in (source, *types)):
             raise ConfigError('app.on takes a source and event types as text: @app.on("payments", "invoice.paid").')
@@ -166,6 +181,7 @@ class App:
                     timeout=seconds(timeout),
                     entity=kind_and_path,
                 )
+                route = _with_flows(route, () if cancel_on is None else cancel_on, wait_for, wait_max)
                 for pattern in types or ("*",):
                     self._add(route._replace(pattern=pattern))
                 self._limit(route, _read_limits(rate, concurrency))
@@ -221,6 +237,12 @@ class App:
         routes = (self.route(source, event_type, handler) for handler in handlers)
         return {route.handler: route for route in routes if route and not route.is_ignored}
 
+    def cued_by(self, source: str, event_type: str) -> list[tuple[Route, Cue]]:
+        """Return each pattern of a `cancel_on` or a `wait_for` that matches such an event, with its route."""
+        return [
+            (route, cue) for route, cue in self._cues if cue.source == source and type_matches(cue.pattern, event_type)
+        ]
+
     def handlers_of(self, source: str) -> set[str]:
         """Return the names of the handlers that take any of a source's events."""
         return {route.handler for route in self.routes if route.source == source and not route.is_ignored}
@@ -243,8 +265,10 @@ class App:
     def _add(self, route: Route) -> None:
         if not (isinstance(route.handler, str) and re.fullmatch("[a-z0-9][a-z0-9_-]{0,63}", route.handler)):
             raise ValueError('a name is up to 64 lower-case letters, digits, "-" and "_", such as "send-receipt".')
-        if "*" in route.pattern[:-1]:  # Otherwise two patterns could match a type, with neither more specific.
-            raise ValueError(f'"{route.pattern}" may have "*" only at its end, as in "invoice.*".')
+        cues = (*route.cancel_on, *route.wait_for)
+        for pattern in (route.pattern, *(cue.pattern for cue in cues)):
+            if "*" in pattern[:-1]:  # Otherwise two patterns could match a type, with neither more specific.
+                raise ValueError(f'"{pattern}" may have "*" only at its end, as in "invoice.*".')
         if not 0 < route.timeout <= LONGEST_TIMEOUT:
             raise ValueError(f"a timeout is above zero and at most {LONGEST_TIMEOUT} seconds.")
         if route.debounce and not route.entity:
@@ -259,6 +283,7 @@ class App:
         if len({each.handler for each in (*siblings, route)}) > MAX_HANDLERS:
             raise ValueError(f"a source has at most {MAX_HANDLERS} handlers. Let some share a name.")
         self.routes.append(route)
+        self._cues += ((route, cue) for cue in cues)
 
     def _limit(self, route: Route, limits: Limits) -> None:
         """Merge `limits` into those that the route shares with others. Raises ValueError if the two disagree."""
@@ -272,6 +297,28 @@ def _read_entity(entity: str | tuple[str, str] | None) -> Entity | None:
     if isinstance(entity, str):
         return Entity("", entity)
     return Entity(*entity) if entity else None
+
+
+def _with_flows(route: Route, cancel_on: object, wait_for: object, wait_max: Duration | None) -> Route:
+    """Add the options by which other events cancel the route's jobs or let them start."""
+    cancelling = cancel_on if isinstance(cancel_on, list | tuple) else [cancel_on]
+    if wait_for is None and wait_max is not None:
+        raise ValueError("wait_max is the longest wait for wait_for. Add wait_for, or leave out wait_max.")
+    if wait_for is None and not cancelling:
+        return route
+    if route.entity is None:
+        option = "cancel_on" if wait_for is None else "wait_for"
+        raise ValueError(f'{option} needs to know which events are about one object. Add entity="PATH.TO.ITS.ID".')
+    read = partial(cues_of, source=route.source, path=route.entity.path)
+    route = route._replace(cancel_on=tuple(cue for each in cancelling for cue in read("cancel_on", each)))
+    if wait_for is None:
+        return route
+    if isinstance(wait_for, list | tuple):
+        raise ValueError('wait_for takes one type or one Match. To wait for either of two: Match("SOURCE", "A", "B").')
+    longest = _read_wait("wait_max", DEFAULT_WAIT if wait_max is None else wait_max)
+    if not longest:
+        raise ValueError('give wait_max a time above zero, such as wait_max="2d".')
+    return route._replace(wait_for=read("wait_for", wait_for), wait_max=longest)
 
 
 def _read_limits(rate: str | None, concurrency: int | None) -> Limits:

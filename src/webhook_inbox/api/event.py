@@ -60,6 +60,8 @@ class Event(Generic[Data]):
     """Whether an event that occurred later has already been handled for this object."""
     tied: bool
     """Whether another event with exactly the same time has been handled or superseded, and no later one has."""
+    awaited: "Event[Any] | None" = None
+    """The event that the handler's `wait_for` matched, or None if it has no `wait_for`."""
 
     # The processor sets these private attributes when it makes the event.
     _replayed_at: float | None = None

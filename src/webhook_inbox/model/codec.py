@@ -5,6 +5,7 @@ The model has plain fields. The stored spellings differ from them in these ways,
 - An event's only job is folded into the event's item. Both use `due_at`: the job while it is open, and then the event.
 - A folded job is plain unless the item has its handler's `name`.
 - An event's origin is packed into `key_id`, and a run of catch-up is a canary whose `key_id` is "catch-up".
+- The status `cancelled` is `discarded` with the attribute `is_cancelled`.
 - A paused job is one in the lane "held".
 - A result that is not kept is "null" followed by a space.
 - A lease's first holder is in `claim` and `lease_until`, and the rest are in `others`.
@@ -27,14 +28,14 @@ T = TypeVar("T", bound=Item)
 _CANARY = "_canary"
 _EVENT_WITH_JOBS = "event-with-jobs"
 _LANE_OF_JOB_ITEM = "job-"
-# 0.2.0 reads the due index only as far as the key "~", so it never meets these lanes, whose items it cannot read.
-_LANE_OF_FOLDED_JOB = "~"
+# 0.2.0 reads the due index only as far as this key, so it never meets the lanes whose names start with it.
+_NEW_LANE = "~"
 _PAUSED_LANE = "held"
 _READMITTED = "quarantine:"
 _NOT_KEPT = "null "
 
 # These attributes are worked out from the others on each write.
-_DERIVED = {"sk", "kind", "v", "due_pk", "due_sk", "since", "timeline_pk", "timeline_sk"}
+_DERIVED = {"sk", "kind", "v", "due_pk", "due_sk", "since", "timeline_pk", "timeline_sk", "is_cancelled"}
 # These attributes are read into fields of other names.
 _RESPELT: dict[type[Item], set[str]] = {
     EventRecord: {"jobs", "name", *Job.__struct_fields__},
@@ -57,8 +58,8 @@ class DueQueue(NamedTuple):
     @classmethod
     def of(cls, due_sk: str) -> Self:
         lane, name, _ = due_sk.split("#")
-        is_folded = lane.startswith(_LANE_OF_FOLDED_JOB)
-        lane = lane.removeprefix(_LANE_OF_JOB_ITEM).removeprefix(_LANE_OF_FOLDED_JOB)
+        is_folded = lane.startswith(_NEW_LANE) and _LANE_OF_JOB_ITEM not in lane
+        lane = lane.removeprefix(_NEW_LANE).removeprefix(_LANE_OF_JOB_ITEM)
         if lane == _PAUSED_LANE:
             lane = "paused"
         source, slash, handler = name.partition("/")
@@ -69,8 +70,11 @@ class DueQueue(NamedTuple):
         lane = _PAUSED_LANE if self.lane == "paused" else self.lane
         if self.handler is None:
             return f"{lane}#{self.source}#"
-        form = _LANE_OF_FOLDED_JOB if self.is_folded else _LANE_OF_JOB_ITEM
-        return f"{form}{lane}#{self.source}/{self.handler}#"
+        if not self.is_folded:
+            lane = _LANE_OF_JOB_ITEM + lane
+        if self.is_folded or self.lane == "awaiting":
+            lane = _NEW_LANE + lane
+        return f"{lane}#{self.source}/{self.handler}#"
 
     def key(self, time: float) -> str:
         return f"{self.prefix}{int(time * 1000):014d}"
@@ -81,7 +85,10 @@ class DueQueue(NamedTuple):
 
 def encode(item: Item) -> Fields:
     """Return the item's attributes, with its version and the keys of the indexes that it is in."""
-    return stored_fields(item) | _index_keys(item) | {"pk": item.pk, "sk": item.sk, "v": item.version}
+    fields = stored_fields(item) | _index_keys(item) | {"pk": item.pk, "sk": item.sk, "v": item.version}
+    if fields.get("status") == "cancelled":
+        fields |= {"status": "discarded", "is_cancelled": True}
+    return fields
 
 
 def stored_fields(item: Item) -> Fields:
@@ -183,6 +190,8 @@ def _job_keys(job: Job) -> Fields:
 def decode(kind: type[T], fields: Fields) -> T:
     """Read an item. An event's item that has a folded job can be read as either an `EventRecord` or a `Job`."""
     unknown = {name: value for name, value in fields.items() if name not in _known(kind)}
+    if fields.get("is_cancelled") and fields["status"] == "discarded":
+        fields = fields | {"status": "cancelled"}
     if kind is EventRecord:
         fields = fields | _to_event(fields)
     elif kind is Job:

@@ -40,6 +40,8 @@ class EventRecord(Item, frozen=True, kw_only=True, tag="event"):
     """The status of the event's only job. With job items, it is `processing` until the last of them is closed."""
     finished_at: float | None = None
     payload_until: float | None = None
+    awaited_until: float = 0
+    """Until when the event stays whole for jobs that wait for it, if its `mask` or `retention` would not let it."""
     cleanup_at: float | None = None
     """When the watchdog must mask the payload or delete it."""
 

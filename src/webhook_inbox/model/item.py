@@ -49,3 +49,11 @@ class Format2Item(Item, frozen=True, kw_only=True):
     @property
     def version(self) -> int:
         return 2
+
+
+class Format3Item(Item, frozen=True, kw_only=True):
+    """A kind of item that format 2 does not have."""
+
+    @property
+    def version(self) -> int:
+        return 3

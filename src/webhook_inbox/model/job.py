@@ -9,7 +9,7 @@ from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.item import ONLY_ITEM, Item, digest
 from webhook_inbox.model.statuses import TIMED, Status
 
-Lane = Literal["ready", "retry", "scheduled", "limited", "paused", "failed", "cleanup"]
+Lane = Literal["ready", "retry", "scheduled", "awaiting", "limited", "paused", "failed", "cleanup"]
 """A part of the due index. Each handler of each source has its own queue in each lane. Only events are in `cleanup`."""
 
 Outcome = Literal["done", "error", "permanent", "timeout", "deferred", "lapsed"]
@@ -58,7 +58,7 @@ class Job(Item, frozen=True, kw_only=True, tag="job"):
 
     status: Status
     reason: str = ""
-    """Why the job has that status, for people to read. It never quotes a payload or an exception."""
+    """Why the job has that status, for people to read. It may name an event, and never quotes a payload or an error."""
     paused: bool = False
     """Whether the job waits for an operator to resume it."""
     limited: bool = False
@@ -103,6 +103,15 @@ class Job(Item, frozen=True, kw_only=True, tag="job"):
     """The keys of the events that the job's event replaced, oldest first."""
     whole_until: float = 0
     """Until when a superseded job keeps its event whole, in case the event that replaced it is erased."""
+
+    signal: str = ""
+    """The key of the signal for which the job has registered, under a `cancel_on` or a `wait_for`."""
+    awaits: bool = False
+    """Whether the job waits for another event, which it does until `due_at`."""
+    awaited: str = ""
+    """The key of the event that the job waited for. The first claim sets it, so that every retry gets the same one."""
+    overridden_at: float = 0
+    """When a replay last restarted the job from `cancelled`. Events that had arrived by then no longer cancel it."""
 
     finished_at: float | None = None
 
@@ -176,6 +185,8 @@ class Job(Item, frozen=True, kw_only=True, tag="job"):
             return "limited"
         if self.paused:
             return "paused"
+        if self.awaits:
+            return "awaiting"
         if self.failing_at:
             return "retry"
         return "scheduled" if self.status == "scheduled" else "ready"

@@ -71,6 +71,11 @@ def wait_for_concurrency(job: Job, now: float) -> Job | None:
     return None
 
 
+def wait_for_event(job: Job, until: float, reason: str) -> Job:
+    """Set the job aside for its `wait_for`. Nothing looks at it again before `until`, unless its event comes."""
+    return replace(_out_of_line(job), status="waiting", reason=reason, awaits=True, due_at=until, wakes=0)
+
+
 def schedule(job: Job, now: float, at: float, reason: str, *, has_slot: bool = False) -> Job | None:
     if not is_startable(job, now):
         return None
@@ -80,8 +85,8 @@ def schedule(job: Job, now: float, at: float, reason: str, *, has_slot: bool = F
 
 
 def retime(job: Job, now: float) -> Job | None:
-    """Have the processor work out a scheduled job's time again, under its handler's present settings."""
-    if job.status != "scheduled":
+    """Have the processor work out a job's start or the end of its wait again, under its handler's present settings."""
+    if not (job.status == "scheduled" or job.awaits):
         return None
     return wake(replace(_out_of_line(job), ready_at=now, wakes=0), now)
 
@@ -114,8 +119,8 @@ def wake(job: Job, now: float) -> Job | None:
         job = replace(job, failing_at=job.failing_at or now)
         if job.spent >= job.allowed:
             return fail(job, now, "its last attempt never reported back")
-    if job.lane in ("paused", "limited"):  # Time spent paused or waiting for a turn does not count as a backlog.
-        job = replace(job, ready_at=now)
+    if job.lane in ("paused", "limited", "awaiting"):  # Time spent in these waits does not count as a backlog.
+        job = replace(job, ready_at=now, awaits=False)
     due_at = now + _wake_delay(job.wakes)
     return replace(job, status="received", reason="", paused=False, woken_at=now, wakes=job.wakes + 1, due_at=due_at)
 
@@ -135,6 +140,11 @@ def rescue(job: Job, now: float, patience: float) -> Job | None:
 
 def wake_if_startable(job: Job, now: float) -> Job | None:
     return wake(job, now) if is_startable(job, now) else None
+
+
+def wake_for_signal(job: Job, now: float) -> Job | None:
+    """Wake a job that waits for an event. One that could start may be about to wait, so this write comes in its way."""
+    return wake(job, now) if job.awaits else wake_if_startable(job, now)
 
 
 def hand_back(job: Job, now: float) -> Job | None:
@@ -252,19 +262,22 @@ def if_open(job: Job) -> Job | None:
 
 def finish(job: Job, status: Status, now: float, reason: str = "") -> Job:
     """End the job. Only a replay can start it again."""
-    return replace(
-        job, status=status, reason=reason, paused=False, claim=None, allowed=0, spent=0, finished_at=now, due_at=None
-    )
+    job = replace(job, paused=False, awaits=False, claim=None, allowed=0, spent=0, due_at=None)
+    return replace(job, status=status, reason=reason, finished_at=now)
 
 
 def restart(job: Job, now: float, *, fresh: bool, step: str | None = None) -> Job:
     """Give the job a full set of attempts. Among the steps that have no key, it forgets `step`, or all if `fresh`."""
     forgotten = [name for name, done in job.steps.items() if not done.shared and (fresh or name == step)]
+    if job.status == "cancelled":
+        job = replace(job, overridden_at=now)
     return replace(
         _out_of_line(job),
         status="received",
         reason="",
         paused=False,
+        signal="",
+        awaited="",
         replayed_at=now,
         steps={name: done for name, done in job.steps.items() if name not in forgotten},
         reruns=job.reruns | {name: job.reruns.get(name, 0) + 1 for name in forgotten},

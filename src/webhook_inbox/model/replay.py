@@ -36,8 +36,6 @@ def why_not_replay(
         return None
     if handler in event.jobs:
         status = event.jobs[handler].status
-    elif handler and not event.is_plain:
-        return f'handler "{", ".join(event.jobs)}" is running it, so try again when that attempt has ended'
     return f"it is {status or event.status}, and will run without a replay"
 
 
@@ -45,23 +43,21 @@ def replayable(event: EventJobs, handler: str | None = None, status: Status | No
     """Return the handlers that a replay would run.
 
     Without `handler`, those are the ones with `status`; or else the failed and retrying ones, or all if every one has
-    finished. A `handler` also runs if it is scheduled, or has no job for this event yet.
+    finished. A `handler` also runs if it is scheduled, or has no job for this event yet. Replaying a cancelled job
+    overrides what cancelled it, so one is left out unless it is named or there is no other.
     """
     jobs = event.jobs
     if handler is not None:
-        return [] if any(_is_in_the_way(job, handler) for job in jobs.values()) else [handler]
+        # A plain job must move to an item to make room for another job, and it cannot while it is under way.
+        in_the_way = [job for job in jobs.values() if job.handler == handler or job.is_plain]
+        return [] if any(job.status in _UNDER_WAY for job in in_the_way) else [handler]
     if status:
         return [name for name, job in jobs.items() if job.status == status and status not in _UNDER_WAY]
     if failing := [name for name, job in jobs.items() if job.status in ("failed", "retrying")]:
         return failing
-    return [] if event.status in UNFINISHED else list(jobs)
-
-
-def _is_in_the_way(job: Job, handler: str) -> bool:
-    """A folded job must move to an item to make room for another job. It cannot while it runs, or may yet be routed."""
-    if job.handler == handler or job.is_plain:
-        return job.status in _UNDER_WAY
-    return job.status == "processing" and job.folded_into is not None
+    if event.status in UNFINISHED:
+        return []
+    return [name for name, job in jobs.items() if job.status != "cancelled"] or list(jobs)
 
 
 def replayed(

@@ -28,6 +28,16 @@ def start_whole(record: EventRecord, now: float, retention: float, until: float)
     return replace(kept, cleanup_at=min(kept.cleanup_at or math.inf, until))
 
 
+def keep_for_waiting_jobs(record: EventRecord, now: float, until: float) -> EventRecord | None:
+    """Keep an event whole that a `wait_for` matches. If it has not finished, the write that ends it does the rest."""
+    if as_of(record, now).loss or until <= max(now, record.awaited_until):
+        return None
+    record = replace(record, awaited_until=until)
+    if record.payload_until is None:
+        return record
+    return start_whole(record, now, record.payload_until - now, max(until, record.cleanup_at or 0))
+
+
 def is_due_for_cleanup(record: EventRecord, now: float) -> bool:
     return record.cleanup_at is not None and record.cleanup_at <= now
 

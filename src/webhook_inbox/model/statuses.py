@@ -5,16 +5,17 @@ from typing import Literal, NamedTuple
 # An event's status is the first of these that any of its jobs has.
 Status = Literal[
     "failed", "retrying", "processing", "received", "waiting", "scheduled",
-    "done", "discarded", "superseded", "unhandled", "erased",
+    "done", "discarded", "superseded", "cancelled", "unhandled", "erased",
 ]  # fmt: skip
 
 # A job with one of these statuses starts at its `due_at`.
 TIMED: tuple[Status, ...] = ("retrying", "scheduled")
 STARTABLE: tuple[Status, ...] = ("received", *TIMED)
+CANCELLABLE: tuple[Status, ...] = (*STARTABLE, "waiting")
 UNFINISHED: tuple[Status, ...] = (*STARTABLE, "processing", "waiting")
 # An event keeps its whole payload for as long as one of its jobs is open.
 OPEN: tuple[Status, ...] = (*UNFINISHED, "failed")
-CLOSED: tuple[Status, ...] = ("done", "discarded", "superseded", "unhandled")
+CLOSED: tuple[Status, ...] = ("done", "discarded", "superseded", "cancelled", "unhandled")
 
 
 class Transition(NamedTuple):
@@ -28,7 +29,10 @@ class Transition(NamedTuple):
 TRANSITIONS = (
     Transition(STARTABLE, "processing", "A worker claims the job, which counts an attempt"),
     Transition(STARTABLE, "scheduled", "A delay, a debounce or a rate gives the job a later time"),
-    Transition(STARTABLE, "waiting", "The job is paused, has lost its handler, or needs a lease that is taken"),
+    Transition(STARTABLE, "waiting", "The job is paused, has lost its handler, or needs a lease or another event"),
+    Transition(STARTABLE, "failed", "The event that the job waits for does not come in time, or is no longer kept"),
+    Transition(CANCELLABLE, "cancelled", "An event comes that the handler's `cancel_on` matches"),
+    Transition(("received",), "done", "No handler matches the event's type, but a `cancel_on` or a `wait_for` does"),
     Transition(("received",), "unhandled", "No handler matches the event's type"),
     Transition(("received", "scheduled", "waiting"), "superseded", "A later event of the same object replaces it"),
     Transition(("processing",), "done", "The handler returns"),

@@ -15,7 +15,7 @@ from webhook_inbox.payload.formats import (
     unwrap,
 )
 from webhook_inbox.payload.forms import File
-from webhook_inbox.payload.paths import check_path, covers, find, find_id
+from webhook_inbox.payload.paths import check_path, covers, find, find_id, id_as_text
 
 __all__ = [
     "ENCODINGS",
@@ -29,6 +29,7 @@ __all__ = [
     "find",
     "find_id",
     "form_fields",
+    "id_as_text",
     "inflate",
     "keep",
     "mask",

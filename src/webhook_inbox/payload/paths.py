@@ -193,6 +193,14 @@ def find_id(data: Any, path: str, syntax: Syntax = "json") -> Any | None:
     return first if all(value == first for value in values) else None
 
 
+def id_as_text(data: Any, path: str, syntax: Syntax) -> str | None:
+    """Return the id of an object as text, or None unless `path` names one text or whole number."""
+    found = find_id(data, path, syntax)
+    if isinstance(found, bool) or not isinstance(found, str | int):
+        return None
+    return str(found) or None
+
+
 def _text_of_element(value: Any) -> Any:
     return value.get(XML_TEXT, value) if isinstance(value, dict) else value
 

@@ -24,7 +24,7 @@ from webhook_inbox.processor.invoke.schemas import Schema
 from webhook_inbox.processor.invoke.step_keys import StepBusy, StepKeys
 from webhook_inbox.processor.invoke.steps import MAX_STEPS, ClaimLost, Steps
 from webhook_inbox.processor.leasing import AttemptLeases, FreeLeases
-from webhook_inbox.processor.routing import names_of
+from webhook_inbox.processor.writers import names_of
 from webhook_inbox.runtime import scheduler
 from webhook_inbox.runtime.services import Services
 
@@ -113,6 +113,8 @@ class Attempt:
                 self._fail(calling.classify(error, self._route, self._background.never_ended))
 
     def _claimed(self, job: Job) -> Job | None:
+        for gate in self._gates:
+            job = gate.at_claim(job)
         return lifecycle.claim(job, self._token, self._clock(), self._lease_until, self._route.retry.attempts)
 
     def _release_gates(self, *, handled: bool) -> None:
@@ -120,7 +122,7 @@ class Attempt:
             gate.release(handled=handled)
 
     def _before_start(self) -> None:
-        for gate in self._gates:
+        for gate in reversed(self._gates):
             gate.before_start()
         if self._clock() + self._route.timeout + LEASE_MARGIN > self._lease_until:
             raise NotStarted("the processor ran short of time")
@@ -136,29 +138,23 @@ class Attempt:
         calling.call_around(self._app.arounds, event, handle)
 
     def _for_handler(self, steps: Steps) -> Event[Any]:
-        ticket, record, job = self._ticket, self._ticket.event, self._ticket.job
-        from_gates: dict[str, Any] = {"superseded": (), "stale": False, "tied": False}
+        ticket, job = self._ticket, self._ticket.job
+        of_job: dict[str, Any] = {
+            "handler": job.handler,
+            "attempt": job.attempts,
+            "idempotency_key": job.idempotency_key,
+            "superseded": (),
+            "stale": False,
+            "tied": False,
+            "_replayed_at": job.replayed_at,
+            "_once": steps.once,
+        }
+        fields = of_job | _fields_of(ticket.event, ticket.read_body()) | {"_parse": ticket.parse}
+        if ticket.awaited:
+            fields["awaited"] = Event(**of_job, **_fields_of(*ticket.awaited))
         for gate in self._gates:
-            from_gates |= gate.event_fields()
-        return Event(
-            source=record.source,
-            id=record.id,
-            type=record.type,
-            origin=record.origin,
-            body=ticket.read_body(),
-            content_type=record.content_type,
-            headers=dict(record.headers),
-            handler=job.handler,
-            attempt=job.attempts,
-            received_at=datetime.fromtimestamp(record.received_at, UTC),
-            occurred_at=None if record.occurred_at is None else datetime.fromtimestamp(record.occurred_at, UTC),
-            idempotency_key=job.idempotency_key,
-            **from_gates,
-            _replayed_at=job.replayed_at,
-            _once=steps.once,
-            _parse=ticket.parse,
-            _files=partial(payload.files, ticket.read_body(), record.content_type),
-        )
+            fields |= gate.event_fields()
+        return Event(**fields)
 
     def _succeed(self) -> None:
         job = self._ticket.job
@@ -178,15 +174,21 @@ class Attempt:
 
     def _fail(self, failure: calling.Failure) -> None:
         if failure.outcome == "deferred":
-            self._change_if_ours(lambda job, now: lifecycle.defer(job, now, failure.not_before))
+            written = self._change_if_ours(lambda job, now: lifecycle.defer(job, now, failure.not_before))
             self._log("attempt deferred")
-            return
-        wait = max(self._route.retry.wait(self._ticket.job.spent), failure.not_before)
-        written = self._change_if_ours(
-            lambda job, now: lifecycle.fail_attempt(job, now, failure.outcome, failure.text, wait, self.is_abandoned)
-        )
-        status = written.status if written else "claim lost"
-        self._log("attempt failed", {"AttemptFailed": 1}, failure.cause, status=status)
+        else:
+            wait = max(self._route.retry.wait(self._ticket.job.spent), failure.not_before)
+            written = self._change_if_ours(
+                lambda job, now: lifecycle.fail_attempt(
+                    job, now, failure.outcome, failure.text, wait, self.is_abandoned
+                )
+            )
+            status = written.status if written else "claim lost"
+            self._log("attempt failed", {"AttemptFailed": 1}, failure.cause, status=status)
+        if written and written.status == "retrying":
+            self._ticket.job = written
+            for gate in self._gates:
+                gate.before_retry()
 
     def _give_back_claim(self, reason: str) -> Job | None:
         return self._change_if_ours(lambda job, now: lifecycle.release_claim(job, now, reason))
@@ -208,3 +210,20 @@ class Attempt:
             metrics = None
         names = names_of(job, self._ticket.event)
         self._services.telemetry.log(message, metrics, error, **names, attempt=job.attempts, **more)
+
+
+def _fields_of(record: EventRecord, body: bytes) -> dict[str, Any]:
+    """Return the fields of a handler's `Event` that are the same for every job."""
+    return {
+        "source": record.source,
+        "id": record.id,
+        "type": record.type,
+        "origin": record.origin,
+        "body": body,
+        "content_type": record.content_type,
+        "headers": dict(record.headers),
+        "received_at": datetime.fromtimestamp(record.received_at, UTC),
+        "occurred_at": None if record.occurred_at is None else datetime.fromtimestamp(record.occurred_at, UTC),
+        "_parse": partial(payload.parse, body, record.content_type),
+        "_files": partial(payload.files, body, record.content_type),
+    }

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from enum import Enum, auto
 from functools import partial
-from typing import Any
 
 from webhook_inbox.api.app import App
 from webhook_inbox.model import event_jobs, lifecycle, retention, unhandled
@@ -16,13 +15,14 @@ from webhook_inbox.model.unhandled import Unhandled
 from webhook_inbox.processor.gates import gates_for
 from webhook_inbox.processor.gates.gate import Routed
 from webhook_inbox.processor.siblings import Siblings, jobs_in_hand, taken_in_hand
-from webhook_inbox.processor.writers import Writers
+from webhook_inbox.processor.writers import Writers, names_of
 from webhook_inbox.runtime import scheduler
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.units import HOUR
 
 # An unhandled type that has been noted costs no call for this long.
 _FRESH_FOR = HOUR
+_ONLY_A_SIGNAL = "it has no handler, and a cancel_on or a wait_for matches it"
 
 
 class Detour(Enum):
@@ -153,7 +153,10 @@ class Router:
 
         event = self._table.event_of(seen)
         is_ignored = self._app.route(seen.source, seen.type) is not None
-        if event and self._unhandled.close(event, is_ignored, if_unchanged):
+        if event and self._app.cued_by(seen.source, seen.type):
+            if self._unhandled.close_signal(event, if_unchanged):
+                self._services.telemetry.log("event was a signal", **names_of(seen), type=seen.type)
+        elif event and self._unhandled.close(event, is_ignored, if_unchanged):
             self._services.telemetry.log("event unhandled", **names_of(seen), type=seen.type)
 
 
@@ -173,6 +176,11 @@ class _UnhandledTypes:
             whole_until = self._clock() + retention.WHOLE_FOR
         return self._services.store.close(event, "unhandled", config, guard, whole_until=whole_until)
 
+    def close_signal(self, event: EventJobs, guard: JobRule) -> EventJobs | None:
+        """End as `done` an event that is there only to cancel other jobs or to let them start."""
+        self._note(event.record, ignored=True)
+        return self._services.store.close(event, "done", self._services.config, guard, _ONLY_A_SIGNAL)
+
     def _note(self, record: EventRecord, ignored: bool) -> None:
         now = self._clock()
 
@@ -182,13 +190,3 @@ class _UnhandledTypes:
         if now - self._read_at > _FRESH_FOR or rule(self._item):
             item = self._table.load(Unhandled())
             self._item, self._read_at = self._table.change(item, rule) or item, now
-
-
-def names_of(job: Job, event: EventRecord | None = None) -> dict[str, Any]:
-    """Return the fields that name a job in a log line. A job's own item does not have its event's id."""
-    names = {"source": job.source}
-    if record := event or job.folded_into:
-        names["id"] = record.id
-    if job.handler != DEFAULT_HANDLER:
-        names["handler"] = job.handler
-    return names

@@ -13,8 +13,7 @@ from webhook_inbox.processor.attempt import LEASE_MARGIN, Attempt
 from webhook_inbox.processor.gates.gate import Routed
 from webhook_inbox.processor.invoke import schemas
 from webhook_inbox.processor.leasing import FreeLeases
-from webhook_inbox.processor.routing import names_of
-from webhook_inbox.processor.writers import Writers
+from webhook_inbox.processor.writers import Writers, names_of
 from webhook_inbox.runtime.services import Services
 
 # Jobs of a batch start for this many seconds. Until it ends, a shard gives no new batch and a worker takes no message.

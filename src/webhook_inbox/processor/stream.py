@@ -14,12 +14,13 @@ from webhook_inbox.model import lifecycle
 from webhook_inbox.model.job import Job
 from webhook_inbox.model.statuses import STARTABLE
 from webhook_inbox.processor.attempt import LEASE_MARGIN
-from webhook_inbox.processor.gates import GATES, needs_run_queue
+from webhook_inbox.processor.gates import GATES, gates_for, needs_run_queue
 from webhook_inbox.processor.gates.gate import Hold, Routed, write_hold
 from webhook_inbox.processor.packing import Packer
 from webhook_inbox.processor.routing import Router
 from webhook_inbox.processor.running import BUDGET, Batch, Runner
 from webhook_inbox.processor.siblings import is_in_hand
+from webhook_inbox.processor.signals import Signaller
 from webhook_inbox.processor.writers import Writers
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.units import MINUTE
@@ -35,6 +36,7 @@ class StreamReader:
     def __init__(self, services: Services, app: App, router: Router, runner: Runner, writers: Writers) -> None:
         self._services, self._clock = services, services.clock
         self._router, self._runner, self._writers = router, runner, writers
+        self._app, self._signaller = app, Signaller(services, app)
         self._packer = Packer(router, app.threads, services.clock)
         self._off_stream_until: dict[int, float] = {}
 
@@ -47,7 +49,7 @@ class StreamReader:
                 for_queue.append(job)
             elif not is_in_hand(job):
                 fresh.append(job)
-        for routed in self._without_held(self._router.route(fresh, self._expects_to_run)):
+        for routed in self._without_held(self._router.route(self._signalled(fresh), self._expects_to_run)):
             if self._may_run_here(routed):
                 here.append(routed)
             else:
@@ -63,21 +65,40 @@ class StreamReader:
                 with self._writers.logging_errors():
                     yield attributes.decode(Job, image)
 
+    def _signalled(self, jobs: list[Job]) -> list[Job]:
+        """Give the signals of new and replayed events, before any job of the batch is paused or run.
+
+        If that fails, the job is left out, so that the watchdog brings it here again.
+        """
+
+        def give(job: Job) -> tuple[str, Job]:
+            if event := self._services.table.event_of(job):
+                written = self._signaller.give(event)
+                if job.is_plain and written.is_plain:  # The job's item may have a new revision.
+                    [job] = written.jobs.values()
+            return job.key, job
+
+        is_new = (job for job in jobs if job.is_plain or (job.replayed_at and not job.spent))
+        cued = {job.key: job for job in is_new if self._app.cued_by(job.source, job.type)}
+        given = dict(self._writers.each(give, cued.values()))
+        return [given.get(job.key, job) for job in jobs if job.key in given or job.key not in cued]
+
     def _without_held(self, batch: list[Routed]) -> list[Routed]:
         """Schedule the jobs that a gate gives a later time, and return the others.
 
         If a gate fails here, its jobs go on to the run queue, where the gate is asked about each of them.
         """
         holds: dict[str, Hold] = {}
+        may_hold = [routed for routed in batch if not any(gate.precedes_holds for gate in gates_for(routed))]
         for gate in GATES:
-            if its_jobs := [routed for routed in batch if routed.job.key not in holds and gate.applies(routed)]:
+            if its_jobs := [routed for routed in may_hold if routed.job.key not in holds and gate.applies(routed)]:
                 with self._writers.logging_errors():
                     holds |= {hold.job.key: hold for hold in gate.hold_on_arrival(self._services, its_jobs)}
         self._writers.each(partial(write_hold, self._services), holds.values())
         return [routed for routed in batch if routed.job.key not in holds]
 
     def _expects_to_run(self, routed: Routed) -> bool:
-        return self._may_run_here(routed) and not routed.route.delay
+        return self._may_run_here(routed) and not (routed.route.delay or routed.route.wait_for)
 
     def _may_run_here(self, routed: Routed) -> bool:
         job, route, *_ = routed

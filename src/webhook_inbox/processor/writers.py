@@ -6,8 +6,10 @@ The table is the truth: a job that is dropped here is still due there, and the w
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from webhook_inbox.model.event import EventRecord
+from webhook_inbox.model.job import DEFAULT_HANDLER, Job
 from webhook_inbox.runtime.telemetry import Telemetry
 
 T = TypeVar("T")
@@ -41,3 +43,13 @@ class Writers:
             yield
         except Exception as error:
             self._telemetry.log("event left for the watchdog", None, error, **names)
+
+
+def names_of(job: Job, event: EventRecord | None = None) -> dict[str, Any]:
+    """Return the fields that name a job in a log line. A job's own item does not have its event's id."""
+    names = {"source": job.source}
+    if record := event or job.folded_into:
+        names["id"] = record.id
+    if job.handler != DEFAULT_HANDLER:
+        names["handler"] = job.handler
+    return names

@@ -7,17 +7,18 @@ keeps sending to its own queue. The due index covers long waits, lost messages, 
 
 import heapq
 from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
 from itertools import islice, takewhile
 
 from webhook_inbox.chunks import chunks
-from webhook_inbox.model import lifecycle
+from webhook_inbox.model import lifecycle, rates
 from webhook_inbox.model.codec import DueQueue
 from webhook_inbox.model.job import DEFAULT_HANDLER, Job, Lane
 from webhook_inbox.runtime.indexes import DueEntry, Indexes
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.units import MINUTE
 
-RUNNABLE: tuple[Lane, ...] = ("ready", "retry", "scheduled", "limited", "paused")
+RUNNABLE: tuple[Lane, ...] = ("ready", "retry", "scheduled", "awaiting", "limited", "paused")
 # A job with a long wait is queued this long before its start. If it were woken late, it would miss its rate's slot.
 LOOK_AHEAD = 10 * MINUTE
 # One batch read of the table takes this many jobs.
@@ -68,6 +69,15 @@ def wake_next(services: Services, indexes: Indexes, *queues: DueQueue) -> bool:
 
 def wake_waiting(services: Services, job: Job) -> bool:
     return bool(services.table.change(job, lambda job: lifecycle.wake_if_waiting(job, services.clock())))
+
+
+def give_back_slots(services: Services, jobs: Iterable[Job]) -> None:
+    """Free the jobs' slots under their rates. Pass the jobs as they stood before they were ended or replayed."""
+    table = services.table
+    for job in jobs:
+        if job.has_slot and job.status == "scheduled":
+            rule = partial(rates.give_back, slot=job.starts_at, now=services.clock())
+            table.change(table.load(rates.for_handler(job.limits_name)), rule)
 
 
 def _change(services: Services, entries: Iterator[DueEntry], rule: Rule, each: Map) -> Iterator[int]:

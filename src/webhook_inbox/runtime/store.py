@@ -80,7 +80,8 @@ class Store:
             return None
 
         def retain(event: EventJobs) -> EventJobs:
-            return self._retained(event, config, max(whole_until, *(job.whole_until for job in event.jobs.values())))
+            for_jobs = (job.whole_until for job in event.jobs.values())
+            return self._retained(event, config, max(whole_until, event.record.awaited_until, *for_jobs))
 
         return self.table.change_event(event, lambda event: event_jobs.finish(event, finish, retain))
 

@@ -41,7 +41,8 @@ def account(inbox):
 @pytest.fixture
 def doctor(inbox, run, shop, naps, account, monkeypatch):
     """Runs it on a stack that starts out sound, and returns all that is not ok."""
-    routes = [{"source": "shop", "pattern": "order.paid", "name": "default", "ignored": False}]
+    no_flows = {"entity": None, "cancel_on": [], "wait_for": None, "wait_max": None}
+    routes = [{"source": "shop", "pattern": "order.paid", "name": "default", "ignored": False, **no_flows}]
     monkeypatch.setattr(inspection, "routes", lambda *_: routes)
     sns = inbox.engine.clients["operator"]("sns")
     subscription = sns.subscribe(TopicArn=inbox.engine.stack.topic, Protocol="email", Endpoint="alarms@example.com")

@@ -14,6 +14,7 @@ from webhook_inbox.model import lifecycle, retention
 from webhook_inbox.model.control import Pauses
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.job import DEFAULT_HANDLER, Job
+from webhook_inbox.model.signals import CuePaths
 from webhook_inbox.model.statuses import UNFINISHED
 from webhook_inbox.model.unhandled import Sighting, Unhandled
 from webhook_inbox.units import DAY, iso, span
@@ -151,6 +152,18 @@ def long_waits(facts: Facts) -> Iterator[Alert]:
             summary = f"A handler of {source} raised RetryLater, and its event waits until {iso(until)}."
             alert = facts.alert("long-wait", summary, source, duration=span(work.longest_wait))
             yield replace(alert, remembered_until=until)
+
+
+@check("unmatched-entity")
+def paths_without_ids(facts: Facts) -> Iterator[Alert | Unchanged]:
+    for tag, each in facts.services.table.load(CuePaths()).never_matched(facts.now).items():
+        key = key_of("unmatched-entity", each.source, about=tag)
+        if key in facts.told:
+            yield Unchanged(key)
+        else:
+            types, path = json.dumps(each.pattern), json.dumps(each.path)
+            summary = f"No event {types} of {each.source} has had an id at {path}, so none has counted for a job."
+            yield replace(facts.alert("unmatched-entity", summary, each.source), about=(tag,))
 
 
 @check("unhandled")

@@ -208,11 +208,18 @@ class Table:
     def reread(self, item: T, stored: Attributes | None = None) -> T | None:
         """Return the item as it stands now, or None if it is gone. Given what is `stored`, this makes no call."""
         current = _read(type(item), stored or self._get(attributes.key(item.pk, item.sk)))
+        if current is None and isinstance(item, Job) and item.folded_into and not item.is_plain:
+            current = self.get(type(item), item.pk, job_sk(item.handler))  # A replay may have unfolded the job.
         return item.refreshed(current) if current else None
 
     def load(self, blank: T) -> T:
         """Return the stored item that has the key of `blank`, or else `blank` itself."""
         return self.get(type(blank), blank.pk) or blank
+
+    def under(self, kind: type[T], pk: str) -> Iterator[T]:
+        """Yield the items of one kind that have this `pk`."""
+        tag = kind.__struct_config__.tag
+        return (attributes.decode(kind, item) for item in self._partition(pk) if attributes.kind_of(item) == tag)
 
     def job(self, key: str) -> Job | None:
         """Read a job. A job of a later version counts as missing, so that it cannot stop a sweep over many."""

@@ -6,9 +6,10 @@ from webhook_inbox.processor.gates.delay import DelayGate
 from webhook_inbox.processor.gates.entity import EntityGate
 from webhook_inbox.processor.gates.gate import Gate, Routed
 from webhook_inbox.processor.gates.rate import RateGate
+from webhook_inbox.processor.gates.signal import SignalGate
 
 # A job passes the gates in this order. Those that take a lease come last, so that no job holds one while it waits.
-GATES: list[type[Gate]] = [DelayGate, DebounceGate, RateGate, ConcurrencyGate, EntityGate]
+GATES: list[type[Gate]] = [SignalGate, DelayGate, DebounceGate, RateGate, ConcurrencyGate, EntityGate]
 
 
 def gates_for(routed: Routed) -> list[type[Gate]]:

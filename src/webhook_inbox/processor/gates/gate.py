@@ -66,6 +66,8 @@ class Ticket:
     leases: AttemptLeases
     fault: Exception | None = None
     """What is wrong with the payload. The job is claimed all the same, and this fails the attempt."""
+    awaited: tuple[EventRecord, bytes] | None = None
+    """The event that the job has waited for, with its payload."""
     _body: bytes | None = None
 
     @property
@@ -93,8 +95,8 @@ class Ticket:
         return payload.parse(self.read_body(), self.event.content_type)
 
     @cached_property
-    def entity(self) -> EntityLease | None:
-        """A blank lease on the event's object, or None if the route names no entity or the payload lacks its id."""
+    def identity(self) -> str | None:
+        """The id of the event's object, or None if the route names no entity or the payload lacks its id."""
         entity = self.route.entity
         if entity is None:
             return None
@@ -102,15 +104,22 @@ class Ticket:
         if self.fault:
             return None
         try:
-            identity = payload.find_id(self.parse(), entity.path, payload.syntax_of(body, self.event.content_type))
-            if not isinstance(identity, str | int) or isinstance(identity, bool) or identity == "":
+            identity = payload.id_as_text(self.parse(), entity.path, payload.syntax_of(body, self.event.content_type))
+            if identity is None:
                 raise PermanentError(
                     f'The payload has no id at "{entity.path}", which the handler names as its entity.'
                 )
         except Exception as error:
             self.fault = error
             return None
-        return leases.for_entity(self.event.source, entity.kind, str(identity), self.job.handler)
+        return identity
+
+    @property
+    def entity(self) -> EntityLease | None:
+        """A blank lease on the event's object, if it has an `identity`."""
+        if self.route.entity and self.identity:
+            return leases.for_entity(self.event.source, self.route.entity.kind, self.identity, self.job.handler)
+        return None
 
 
 class Gate:
@@ -118,6 +127,8 @@ class Gate:
 
     needs_run_queue = False
     """Whether the gate may make a worker wait, so that its jobs must not run on the stream."""
+    precedes_holds = False
+    """Whether the gate must be asked before a later gate gives the job a time, so that none does so on arrival."""
     suits_plain_job = False
     """Whether all that the gate stores in a job fits format 1, so that a job of the default handler can stay plain."""
 
@@ -139,8 +150,12 @@ class Gate:
         """Decide whether the job may be claimed now."""
         raise NotImplementedError
 
+    def at_claim(self, job: Job) -> Job:
+        """Add to the job what its claim should record."""
+        return job
+
     def before_start(self) -> None:
-        """Run after the claim, just before the handler is called. It may raise NotStarted."""
+        """Run after the claim, just before the handler is called, last gate first. It may raise NotStarted."""
 
     def event_fields(self) -> dict[str, Any]:
         """Return the fields that the gate sets on the handler's `Event`."""
@@ -151,6 +166,9 @@ class Gate:
 
     def after_success(self) -> None:
         """Run once the job has been recorded as done."""
+
+    def before_retry(self) -> None:
+        """Run once the job has been recorded as retrying."""
 
     def hold(self, hold: Hold) -> Answer:
         write_hold(self.ticket.services, hold)

@@ -62,10 +62,15 @@ class ReplayPlan:
 
 
 def _why_left_out(event: EventJobs, selection: Selection, now: float) -> str | None:
-    """Say why the event is skipped. A bulk replay of a handler skips its finished and scheduled jobs."""
+    """Say why the event is skipped. A bulk replay of a handler skips its finished and scheduled jobs.
+
+    No bulk replay overrides a cancellation unless it asks for that status.
+    """
     job = event.jobs.get(selection.handler or "")
-    if job and not selection.status and job.status in ("done", "discarded", "superseded", "scheduled"):
+    if job and not selection.status and job.status in ("done", "discarded", "superseded", "cancelled", "scheduled"):
         return f"its job is {job.status}, which a replay of many takes only with --status {job.status}"
+    if not (selection.status or selection.handler) and all(job.status == "cancelled" for job in event.jobs.values()):
+        return "it is cancelled, which a replay of many takes only with --status cancelled"
     return why_not_replay(event, now, selection.handler, selection.status)
 
 

@@ -16,7 +16,6 @@ from webhook_inbox.model.replay import replayable, replayed, why_not_replay
 from webhook_inbox.model.statuses import Status
 from webhook_inbox.runtime import scheduler
 from webhook_inbox.runtime.services import Services
-from webhook_inbox.tools.admin import scheduled
 from webhook_inbox.tools.admin.events import Selection, attempts
 
 _DISCARDED_WHILE_RUNNING = "It was discarded while this attempt ran, so the handler's work may have been done."
@@ -51,7 +50,7 @@ def replay(
     written = services.table.change_event(event, rule)
     if written is None:
         raise InboxError(f'"{event.record.id}" was not replayed: it changed in the meantime.')
-    scheduled.give_back_slots(services, (job for job in event.jobs.values() if job.handler in handlers))
+    scheduler.give_back_slots(services, (job for job in event.jobs.values() if job.handler in handlers))
     return written
 
 
@@ -107,8 +106,9 @@ def why_not_discard(event: EventJobs, handler: str | None = None, status: Status
         return f'it has no job for handler "{handler}", only for {", ".join(event.jobs)}'
     if discardable(event, handler, status):
         return None
-    found = event.jobs[handler].status if handler else event.status
-    return f"it is {found}, and only an unfinished or failed event can be"
+    if handler:
+        return f"its job for {handler} is {event.jobs[handler].status}, and only an unfinished or failed one can be"
+    return f"it is {event.status}, and only an unfinished or failed event can be"
 
 
 def discard(
@@ -131,7 +131,7 @@ def discard(
     if discarded is None:
         raise InboxError(f'"{event.record.id}" was not discarded: it changed in the meantime.')
     ended = {job.handler for job in discarded.jobs.values() if job.status == "discarded"}
-    scheduled.give_back_slots(services, (job for job in event.jobs.values() if job.handler in ended))
+    scheduler.give_back_slots(services, (job for job in event.jobs.values() if job.handler in ended))
     return discarded
 
 

@@ -15,11 +15,11 @@ from webhook_inbox.model.replay import why_not_replay
 from webhook_inbox.payload.search import matches_in
 from webhook_inbox.quarantine import traces
 from webhook_inbox.quarantine.store import claimed_events
-from webhook_inbox.runtime import ingestion
+from webhook_inbox.runtime import ingestion, scheduler
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.runtime.store import Store
 from webhook_inbox.senders.engine import LARGEST_BODY
-from webhook_inbox.tools.admin import changes, quarantine, scheduled
+from webhook_inbox.tools.admin import changes, quarantine
 from webhook_inbox.tools.admin.privacy import Progress, SearchResult, keyed_steps
 
 
@@ -53,7 +53,7 @@ def erase(services: Services, found: SearchResult, progress: Progress = lambda: 
         if last and any(map(lifecycle.if_open, last.jobs.values())):
             unfinished.append(last)
         progress()
-    scheduled.give_back_slots(services, [job for event in unfinished for job in event.jobs.values()])
+    scheduler.give_back_slots(services, [job for event in unfinished for job in event.jobs.values()])
     for marker in markers:
         store.anonymise(marker, services.config.shards)
     for key in found.spooled:

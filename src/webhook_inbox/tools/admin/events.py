@@ -37,7 +37,7 @@ _LANES: dict[Status, tuple[Lane, ...]] = {
     "received": ("ready", "retry"),
     "processing": ("ready", "retry"),
     "retrying": ("ready", "retry"),
-    "waiting": ("ready", "retry", "limited", "paused"),
+    "waiting": ("ready", "retry", "awaiting", "limited", "paused"),
     "scheduled": ("scheduled", "retry"),
     "failed": ("failed",),
 }
@@ -45,6 +45,7 @@ _USUAL_STATUS: dict[Lane, Status] = {
     "ready": "received",
     "retry": "retrying",
     "scheduled": "scheduled",
+    "awaiting": "waiting",
     "limited": "waiting",
     "paused": "waiting",
     "failed": "failed",
@@ -257,8 +258,26 @@ def summary(event: EventJobs) -> dict[str, Any]:
         "attempts": attempts(event),
         "received_at": iso(record.received_at),
         "origin": record.origin,
-        "jobs": {name: {"status": job.status, "attempts": job.attempts} for name, job in event.jobs.items()},
+        "jobs": {name: _job_summary(job) for name, job in event.jobs.items()},
     }
+
+
+def _job_summary(job: Job) -> dict[str, Any]:
+    fields: dict[str, Any] = {"status": job.status, "attempts": job.attempts}
+    if _is_about_another_event(job):
+        fields["reason"] = job.reason
+    if job.awaits:
+        fields |= _times(waits_until=job.due_at)
+    return fields
+
+
+def _is_about_another_event(job: Job) -> bool:
+    return job.awaits or job.status == "cancelled"
+
+
+def flow_reason(event: EventJobs) -> str:
+    """Say what the event's jobs wait for, or what cancelled them. Return nothing if neither applies."""
+    return "; ".join(dict.fromkeys(job.reason for job in event.jobs.values() if _is_about_another_event(job)))
 
 
 def details(event: EventJobs, now: float) -> dict[str, Any]:
@@ -293,8 +312,7 @@ def details(event: EventJobs, now: float) -> dict[str, Any]:
 
 def _job_details(job: Job) -> dict[str, Any]:
     return {
-        "status": job.status,
-        "attempts": job.attempts,
+        **_job_summary(job),
         "reason": job.reason or None,
         **_times(finished_at=job.finished_at, replayed_at=job.replayed_at, next_attempt_at=_next_attempt_at(job)),
         "idempotency_key": job.idempotency_key,

@@ -3,6 +3,7 @@
 from typing import Any
 
 from webhook_inbox.api.app import App, ignored
+from webhook_inbox.api.match import Match
 from webhook_inbox.errors import ConfigError, InboxError, suggest
 from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.tools.admin.target import Target
@@ -17,8 +18,14 @@ def app_of(rows: list[dict[str, Any]]) -> App:
     """Build the project's routes without their functions, which are only ever loaded in another process."""
     app = App()
     for row in rows:
-        app.on(row["source"], row["pattern"], name=row["name"])(ignored if row["ignored"] else id)
+        flows = {"entity": row["entity"], "cancel_on": list(map(_match, row["cancel_on"])), "wait_max": row["wait_max"]}
+        flows["wait_for"] = _match(row["wait_for"]) if row["wait_for"] else None
+        app.on(row["source"], row["pattern"], name=row["name"], **flows)(ignored if row["ignored"] else id)
     return app
+
+
+def _match(row: dict[str, Any]) -> Match:
+    return Match(row["source"], *row["types"], entity=row["entity"])
 
 
 def check_name(app: App, handler: str, source: str | None) -> None:

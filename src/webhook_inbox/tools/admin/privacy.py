@@ -228,6 +228,8 @@ def _matches_beside_the_body(record: EventRecord, text: str) -> list[Match]:
 
 def _matches_in_job(job: Job, text: str) -> list[Match]:
     texts = [("(errors)", attempt.error) for attempt in job.history]
+    if job.status == "cancelled":  # The reason names the event that cancelled the job.
+        texts.append(("(reason)", job.reason))
     texts += [(_STEPS, each) for name, step in job.steps.items() for each in (name, step.result or "")]
     if _used_key(job, text):
         texts.append((_STEPS, text))

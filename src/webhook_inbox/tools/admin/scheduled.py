@@ -1,8 +1,7 @@
 """Finds the jobs that wait for a delay, a debounce or a rate, and times them again after their settings change."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -23,17 +22,8 @@ _SAMPLE = 100
 _SLACK = 1.5
 
 
-def give_back_slots(services: Services, jobs: Iterable[Job]) -> None:
-    """Free the jobs' slots under their rates. Pass the jobs as they stood before an operator ended or replayed them."""
-    table = services.table
-    for job in jobs:
-        if job.has_slot and job.status == "scheduled":
-            rule = partial(rates.give_back, slot=job.starts_at, now=services.clock())
-            table.change(table.load(rates.for_handler(job.limits_name)), rule)
-
-
 def find(services: Services, handler: str | None = None) -> list[Job]:
-    """Return every scheduled job, or one handler's, earliest first."""
+    """Return every job that is scheduled or waits for an event, or one handler's, earliest first."""
     indexes = services.indexes(services.table.load(WatchdogState()))
     queues = [queue for queue in _queues(indexes) if handler in (None, queue.handler)]
     entries = sorted(entry for queue in queues for entry in indexes.due(queue, expect=1000))
@@ -43,7 +33,7 @@ def find(services: Services, handler: str | None = None) -> list[Job]:
 def retime(services: Services, jobs: Sequence[Job]) -> Iterator[int]:
     """Hand the jobs back to the processor, which times them again. Yield how many each chunk had."""
     table = services.table
-    for name in {job.limits_name for job in jobs}:
+    for name in sorted({job.limits_name for job in jobs}):
         table.change(table.load(rates.for_handler(name)), rates.end_line)
 
     def change(job: Job) -> bool:
@@ -88,9 +78,9 @@ def _is_too_slow(slots: list[float], rate: float | None, now: float) -> bool:
 
 
 def _queues(indexes: Indexes) -> list[DueQueue]:
-    """Return the queues that can hold scheduled jobs. A retry that waits for its slot is scheduled too."""
-    return [queue for queue in indexes.queues() if queue.lane in ("scheduled", "retry") and queue.handler]
+    """Return the queues that can hold such jobs. A retry that waits for its slot is scheduled too."""
+    return [queue for queue in indexes.queues() if queue.lane in ("scheduled", "retry", "awaiting") and queue.handler]
 
 
 def _scheduled(services: Services, keys: Sequence[str]) -> list[Job]:
-    return [job for job in services.table.jobs(keys) if job.status == "scheduled"]
+    return [job for job in services.table.jobs(keys) if job.status == "scheduled" or job.awaits]

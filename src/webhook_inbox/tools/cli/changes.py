@@ -15,7 +15,7 @@ from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.model.job import Job
 from webhook_inbox.model.replay import replayable, why_not_replay
 from webhook_inbox.runtime.scheduler import pause_name
-from webhook_inbox.tools.admin import audit, bulk, changes, events, handlers, scheduled
+from webhook_inbox.tools.admin import audit, bulk, changes, events, handlers, scheduled, stored_signals
 from webhook_inbox.tools.admin.bulk import Apply
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
@@ -56,7 +56,7 @@ class _Change:
 
     def __init__(self, target: Target, verb: str, arguments: dict[str, Any]) -> None:
         self._target, self._verb = target, verb
-        self._event, self.limit, self._rate, self._dry_run, self._yes, self._as_json = (
+        self._event, self.limit, self._rate, self.dry_run, self._yes, self._as_json = (
             arguments.pop(name) for name in ("event", "limit", "rate", "dry_run", "yes", "as_json")
         )
         self.is_bulk = not self._event
@@ -72,12 +72,12 @@ class _Change:
 
     def one(self, event: EventJobs, refusal: str | None, touched: list[str], apply: Apply) -> None:
         record = event.record
-        if not self._dry_run:
+        if not self.dry_run:
             event = apply(event)
             self._record(1, record.source)
         elif refusal:
             raise InboxError(f'"{record.id}" would not be {self._verb}ed: {refusal}.')
-        done = f"Would {self._verb}" if self._dry_run else f"{self._verb.title()}ed"
+        done = f"Would {self._verb}" if self.dry_run else f"{self._verb.title()}ed"
         jobs = f" for {', '.join(touched)}" if not event.is_plain or self.selection.handler else ""
         output.result(self._as_json, events.summary(event), f"{done} {record.source} {record.id}{jobs}.")
 
@@ -87,7 +87,7 @@ class _Change:
             output.note(f"Leaving out {plural(number)}: {reason}.", "yellow")
         tabulate(found[:_PREVIEWED], err=True)
         summary = _tally(f"{plural(len(found))} to {self._verb}", map(self._kind, found))
-        if self._dry_run or not found:
+        if self.dry_run or not found:
             output.result(self._as_json, self._counts(len(found), 0, len(left_out)), summary)
             return False
         output.note(summary, "")
@@ -147,7 +147,9 @@ def replay(target: Target, fresh: bool, step: str | None, key: str | None, **arg
     if not change.is_bulk:
         event = change.named()
         if handler:
-            handlers.check_takes(_routes(target), handler, event)
+            handlers.check_takes(app := _routes(target), handler, event)
+            if not change.dry_run:
+                stored_signals.record(services, app, handler, [event])
         refusal, touched = why_not_replay(event, services.clock(), handler), replayable(event, handler)
         if step:
             refusal, touched = None, changes.find_step(services, event, handler, step, key)[0]
@@ -163,6 +165,8 @@ def replay(target: Target, fresh: bool, step: str | None, key: str | None, **arg
         jobs = [job for event in plan.events for name, job in event.jobs.items() if handler in (None, name)]
         _name_keyed_steps(target, jobs)
     if change.agreed(plan.events, plan.left_out):
+        if routes and handler:
+            stored_signals.record(services, routes, handler, plan.events)
         with plan.underway():
             change.many(plan.events, len(plan.left_out), apply)
 
@@ -179,8 +183,8 @@ def _name_keyed_steps(target: Target, jobs: list[Job], but: str | None = None) -
 @options.yes_option
 @options.on_stack
 def retime(target: Target, as_json: bool, handler: str | None, dry_run: bool, yes: bool) -> None:
-    """Run it after a deploy that raises a rate, or shortens a delay or a debounce. A job whose new time has passed
-    starts at once. Unlike a replay, it skips no wait that still applies.
+    """Run it after a deploy that raises a rate, or shortens a delay, a debounce or a wait. A job whose new time has
+    passed starts at once. Unlike a replay, it skips no wait that still applies.
     """
     options.begin_change(target)
     jobs, retimed = scheduled.find(target.services, handler), 0

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from webhook_inbox.config import Config
+from webhook_inbox.model import signals
 from webhook_inbox.runtime import keyring
 from webhook_inbox.tools.cli import options, output
 from webhook_inbox.tools.project import Project, inspection
@@ -36,11 +37,29 @@ def check(environment: str, as_json: bool) -> None:
             [name.title() for name in columns], [[str(each[name] or "-") for name in columns] for each in shown]
         )
     for name in config.sources:
-        if not any(route["source"] == name for route in routes):
+        if not any(each["source"] == name for route in routes for each in (route, *_matches(route))):
             output.note(f"{name} has no handler, so its events are stored and end as unhandled.", "yellow")
     for warning in warnings:
         output.note(warning, "yellow")
+    for note in dict.fromkeys(_kept_whole(route, config) for route in routes if route["wait_for"]):
+        if note:
+            output.note(note, "yellow")
     _warn_of_many_keys(config)
+
+
+def _matches(route: dict[str, Any]) -> list[dict[str, Any]]:
+    return [*route["cancel_on"], *filter(None, [route["wait_for"]])]
+
+
+def _kept_whole(route: dict[str, Any], config: Config) -> str | None:
+    """Say so if the route's `wait_for` outranks a source's `mask` or `retention`."""
+    source, seconds = config.source(route["wait_for"]["source"]), signals.whole_for(route["wait_max"])
+    if not source.mask and source.retention >= seconds:
+        return None
+    return (
+        f"{route['handler']} waits for {_match(route['wait_for'])}, so those events stay whole for {span(seconds)}, "
+        "whatever their source's `mask` and `retention`. A shorter wait_max shortens that."
+    )
 
 
 def _warn_of_many_keys(config: Config) -> None:
@@ -64,8 +83,15 @@ def _controls(route: dict[str, Any]) -> str:
         "delay": span,
         "debounce": span,
         "debounce_max": span,
+        "cancel_on": lambda matches: " or ".join(map(_match, matches)),
+        "wait_for": _match,
+        "wait_max": span,
     }
     return ", ".join(f"{name} {show(route[name])}" for name, show in shown.items() if route[name])
+
+
+def _match(match: dict[str, Any]) -> str:
+    return f"{' or '.join(match['types'])} of {match['source']}"
 
 
 def _rate(per_second: float) -> str:

@@ -53,11 +53,14 @@ def _jobs(event: EventJobs) -> str:
     return " ".join(f"{job.handler}:{job.status}" for job in event.jobs.values())
 
 
+_EXTRA_COLUMNS = {"Jobs": _jobs, "Reason": events.flow_reason}
+
+
 def tabulate(found: Sequence[EventJobs], *, err: bool = False) -> None:
-    if not all(event.is_plain for event in found):
-        output.table((*_HEADINGS, "Jobs"), [[*row(event), _jobs(event) or "-"] for event in found], err=err)
-    else:
-        output.table(_HEADINGS, list(map(row, found)), err=err)
+    """Print a table of the events. It has a column for their jobs, and one for reasons, only if some event has any."""
+    extras = {name: cell for name, cell in _EXTRA_COLUMNS.items() if any(map(cell, found))}
+    rows = [[*row(event), *(cell(event) or "-" for cell in extras.values())] for event in found]
+    output.table((*_HEADINGS, *extras), rows, err=err)
 
 
 @click.command("list")
@@ -143,7 +146,7 @@ def tail(target: Target, as_json: bool, **filters: Any) -> None:
                 if as_json:
                     output.emit(events.summary(event))
                 else:
-                    output.say(*row(event), *filter(None, [_jobs(event)]))
+                    output.say(*row(event), *filter(None, (cell(event) for cell in _EXTRA_COLUMNS.values())))
             time.sleep(_LOOK_EVERY)
             changed = following.look()
 

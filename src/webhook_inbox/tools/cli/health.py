@@ -51,6 +51,13 @@ def _print_status(found: HealthReport) -> None:
     for source in (source for source in found.sources if source.has_catch_up):
         state = f"is complete up to {when(source.complete_to)} UTC" if source.complete_to else "is not checked yet"
         output.say(f"Catch-up: {source.source} {state}.")
+    for source in found.sources:
+        for name, work in source.work.handlers.items():
+            if work.awaiting:
+                jobs = (
+                    f"{COUNTED_UP_TO}+ jobs" if work.awaiting >= COUNTED_UP_TO else output.plural(work.awaiting, "job")
+                )
+                output.say(f"Waiting for another event: {jobs} of {source.source}/{name}.")
     if found.queued:
         output.note(f"In the run queue: at least {output.plural(found.queued, 'job')}.")
     for problem in found.problems:

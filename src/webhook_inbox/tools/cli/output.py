@@ -27,6 +27,7 @@ STATUS_STYLES = {
     "waiting": "cyan",
     "scheduled": "cyan",
     "superseded": "dim",
+    "cancelled": "dim",
     "unhandled": "magenta",
     "discarded": "dim",
     "erased": "dim",

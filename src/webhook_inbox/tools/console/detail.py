@@ -42,6 +42,7 @@ def event(routes: Routes, target: Target, query: Query) -> dict[str, Any]:
         **details,
         **_choices(found, now),
         "key": found.record.pk,
+        "flow_reason": events.flow_reason(found),
         "handlers_load": routes.problem(target) is None,
         # JSON goes to the page as text, since JavaScript would round its numbers.
         "steps": results,

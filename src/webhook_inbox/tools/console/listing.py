@@ -40,7 +40,8 @@ def rows(target: Target, query: Query) -> list[dict[str, Any]]:
 
 def row(event: EventJobs) -> dict[str, Any]:
     place = {"key": event.record.pk, "order": event.record.received_at}
-    return events.summary(event) | place | {"next_attempt_at": events.next_attempt_at(event)}
+    asides = {"next_attempt_at": events.next_attempt_at(event), "flow_reason": events.flow_reason(event)}
+    return events.summary(event) | place | asides
 
 
 def changes(target: Target, _: Query) -> dict[str, Any]:

@@ -291,8 +291,8 @@ class Outcomes:
             if not attributes.holds_a_job(item):
                 self._ids[item["pk"]["S"]] = attributes.decode(EventRecord, item).id
         for item in filter(attributes.holds_a_job, items):
-            if item["status"]["S"] in _UNLOGGED:
-                self._report(attributes.decode(Job, item))
+            if (job := attributes.decode(Job, item)).status in _UNLOGGED:
+                self._report(job)
 
     def take(self) -> Iterator[Line]:
         while self._lines:

@@ -32,7 +32,7 @@ from webhook_inbox.senders.compose import samples
 from webhook_inbox.senders.compose.sign import compose
 from webhook_inbox.senders.compose.stand_ins import PRIVATE_PART, local_certificates
 from webhook_inbox.senders.verify.keys import generate_key
-from webhook_inbox.tools.admin import changes, events, handlers
+from webhook_inbox.tools.admin import changes, events, handlers, stored_signals
 from webhook_inbox.tools.local import emulator
 from webhook_inbox.tools.local.engine import Engine
 from webhook_inbox.tools.local.resources import TemplateVariables, create_stand_ins
@@ -255,7 +255,8 @@ class Inbox:
     ) -> StoredEvent:
         event = events.find(self.engine.operator, source, id)
         if handler is not None:
-            handlers.check_takes(self._app or self._project.load_app(), handler, event)
+            handlers.check_takes(app := self._app or self._project.load_app(), handler, event)
+            stored_signals.record(self.engine.operator, app, handler, [event])
         text = None if key is None else str(key)
         changes.replay(self.engine.operator, event, fresh=fresh, handler=handler, step=step, key=text)
         self.process()

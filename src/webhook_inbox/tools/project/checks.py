@@ -16,6 +16,7 @@ from typing import Any
 
 from webhook_inbox import payload
 from webhook_inbox.api.app import App, Route
+from webhook_inbox.api.match import Cue
 from webhook_inbox.catch_up.checks import listing_mistakes
 from webhook_inbox.config import Config, Source
 from webhook_inbox.errors import ConfigError
@@ -52,6 +53,19 @@ def _mistakes(route: Route, config: Config) -> Iterator[str]:
         return
     if source.keep:
         yield from _fields_dropped_by_keep(route, schema, source)
+    for option, cues in {"cancel_on": route.cancel_on, "wait_for": route.wait_for}.items():
+        yield from (f"{route.label}: {option}: {mistake}" for cue in cues if (mistake := _mistake_in(cue, config)))
+
+
+def _mistake_in(cue: Cue, config: Config) -> str | None:
+    try:
+        source = config.source(cue.source)
+        payload.check_path(cue.path)
+    except (ConfigError, ValueError) as error:
+        return str(error)
+    if source.keep and not payload.covers(source.keep, cue.path):
+        return f'`keep` of source "{source.name}" drops "{cue.path}", which is its entity. Add it to `keep`.'
+    return None
 
 
 def _fields_dropped_by_keep(route: Route, schema: schemas.Schema | None, source: Source) -> Iterator[str]:

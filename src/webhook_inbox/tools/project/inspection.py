@@ -7,11 +7,13 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from webhook_inbox.api import handler_secrets
 from webhook_inbox.api.app import App, Limits, Route
+from webhook_inbox.api.match import Cue
 from webhook_inbox.config import Config
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.tools.project import Project, checks, probe
@@ -111,7 +113,17 @@ def _described(route: Route, limits: Limits) -> dict[str, Any]:
         "delay": route.delay or None,
         "debounce": quiet,
         "debounce_max": longest,
+        "cancel_on": _matches(route.cancel_on),
+        "wait_for": next(iter(_matches(route.wait_for)), None),
+        "wait_max": route.wait_max or None,
     }
+
+
+def _matches(cues: Sequence[Cue]) -> list[dict[str, Any]]:
+    grouped = groupby(cues, key=lambda cue: (cue.source, cue.path))
+    return [
+        {"source": source, "types": [cue.pattern for cue in its], "entity": path} for (source, path), its in grouped
+    ]
 
 
 if __name__ == "__main__":

@@ -22,10 +22,12 @@ function subject(event, names) {
 export function replay(event, handler) {
   const names = (event.jobs[handler] ?? event).replays;
   const [done, paused] = [(job) => job.status === "done", (job) => job.paused].map((test) => names.filter((name) => test(event.jobs[name])));
+  const cancelled = names.filter((name) => event.jobs[name].status === "cancelled");
   const when = paused.length || !event.handlers_load ? "will get a full set of attempts." : "will run now, with a full set of attempts.";
   decide(event, handler, { action: "replay", verb: "Replay" },
     h("p", {}, `${subject(event, names)} ${when}`),
     done.length > 0 && warning(`${subject(event, done)} finished before. The work ${EFFECTS.repeat}`),
+    cancelled.length > 0 && warning(`${subject(event, cancelled)} will run in spite of the event that cancelled it.`),
     paused.length > 0 && warning(`${subject(event, paused)} will wait until you end the pause.`),
     !event.handlers_load && warning(EFFECTS.broken),
     Object.keys(event.steps).length > 0 && freshChoice());

@@ -9,7 +9,7 @@ import { poll } from "./polling.js";
 
 const PAGE = 50;
 // These statuses have no index, so a search for one may read far back. Polls then reread only the rows found.
-const UNINDEXED = ["done", "unhandled", "discarded", "superseded", "erased"];
+const UNINDEXED = ["done", "unhandled", "discarded", "superseded", "cancelled", "erased"];
 
 let found = null;
 let total = null;
@@ -105,11 +105,11 @@ function count() {
 }
 
 function row(event, isStop) {
-  const { source, id, type, status, attempts, received_at: receivedAt, next_attempt_at: nextAt } = event;
+  const { source, id, type, status, attempts, received_at: receivedAt, next_attempt_at: nextAt, flow_reason: why } = event;
   const link = { "data-key": event.key, tabindex: isStop ? 0 : -1 };
   return h("tr", { "aria-current": isOpen(event) && "true", onclick: id ? () => open(event) : null },
     h("td.status", {}, badge(status), nextAt && h("time.due", { datetime: nextAt, title: nextAt }, due(nextAt))),
-    h("td.type", {}, type || h("span.muted", {}, "no type")),
+    h("td.type", {}, type || h("span.muted", {}, "no type"), why && h("p.muted.why", {}, why)),
     h("td.id", {}, id && h("button.plain", link, id)),
     h("td.source", {}, source),
     h("td.attempts", {}, String(attempts)),

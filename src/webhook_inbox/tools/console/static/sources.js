@@ -50,6 +50,7 @@ function card(source) {
       queue(name, work.retrying, "retrying"),
       queue(name, work.held, "waiting", "paused"),
       queue(name, work.scheduled, "scheduled"),
+      queue(name, work.awaiting, "waiting", "awaiting an event"),
       queue(name, source.unhandled, "unhandled"),
       work.ready + work.limited > 0 && h("span.queue", { "data-status": "received" }, `${atLeast(work.ready + work.limited)} queued`)),
     chart(counts ?? []),
