@@ -374,6 +374,8 @@ class Ledger:
                 return not fact.handlers
             case "failed" if "never came" in job.reason:
                 return job.finished_at >= (job.replayed_at or job.received_at) + 4 * MINUTE
+            case "failed" if "no longer kept" in job.reason:  # An operator ended the event before it was routed.
+                return any(each.type == "stock" and each.may_end for each in self.facts.values())
             case "failed":
                 return job.history[-1].outcome == "permanent" or job.spent == job.allowed
             case "erased":

@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 
 from tests.model import samples
+from webhook_inbox import Match
 from webhook_inbox.api.app import DEFAULT_TIMEOUT
 from webhook_inbox.errors import InboxError
 from webhook_inbox.model import leases, lifecycle, retention
@@ -73,6 +74,39 @@ def test_a_named_handler_takes_its_job_though_the_streams_copy_is_out_of_date(sh
     assert shop.ledger.jobs[fact.pk]["default"].wakes == 1
     shop.world.clock.sleep(30)
     assert shop.ledger.status(fact) == {"mail": "done"}
+
+
+def test_a_job_that_is_cancelled_while_it_sleeps_for_its_rate_does_not_start(shop):
+    """Both jobs reach a worker late for their slots, so one sleeps for three seconds after its claim."""
+    shop.on("shop", "rare-nag", name="nag", entity="order", rate="21/m", cancel_on="paid")
+    facts = [shop.fact(type="rare-nag", order=order) for order in (1, 2)]
+    shop.world.observers.append(lambda _, new: "has_slot" in new and shop.world.queue.enable(False))
+    for fact in facts:
+        shop.deliver(fact)
+    shop.world.clock.sleep(10)
+    shop.world.observers.pop()
+    shop.world.queue.enable(True)
+    shop.world.clock.sleep(1.5)
+    [sleeping] = [fact for fact in facts if not fact.started_at]
+    assert shop.ledger.status(sleeping) == {"nag": "processing"}
+    shop.deliver(shop.fact(type="paid", order=sleeping.payload["order"]))
+    shop.world.clock.sleep(10)
+    assert (shop.ledger.status(sleeping), sleeping.started_at) == ({"nag": "cancelled"}, [])
+
+
+def test_a_job_whose_event_comes_just_before_it_is_set_aside_does_not_wait(shop):
+    def is_setting_aside(call):
+        if "awaits" in call.parameters.get("Item", {}) and not stock.copies:
+            shop.world.clock.spawn(partial(shop.deliver, stock))
+            shop.world.clock.sleep(4)
+
+    stock = shop.fact("private", "stock")
+    shop.on("shop", "long-parcel", entity="order", timeout=60, wait_for=Match("private", "stock"))
+    strike_once(shop, (), is_setting_aside)
+    shop.deliver(fact := shop.fact(type="long-parcel"))
+    shop.world.clock.sleep(15)
+    assert stock.acknowledged
+    assert shop.ledger.status(fact) == {"default": "done"}
 
 
 def test_of_two_workers_that_get_one_job_at_once_only_one_runs_it(shop):

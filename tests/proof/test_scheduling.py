@@ -5,9 +5,12 @@ from contextlib import contextmanager
 from functools import partial
 
 import pytest
+from msgspec.structs import replace
 
 from tests.proof.shop import ATTEMPTS, open_shop
 from tests.proof.world import DEFAULT_WORKERS
+from webhook_inbox import Match
+from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.units import HOUR, MINUTE
 
 soak = pytest.mark.soak
@@ -203,6 +206,41 @@ def test_a_crash_in_a_short_handler_blocks_its_event_and_its_object_for_about_tw
         blocked = max(crashed.started_at[1], behind.started_at[0]) - crashed.started_at[0]
         print(f"\nBlocked for {blocked:.0f} s")
         assert blocked < 130
+
+
+def test_a_job_starts_within_two_seconds_of_the_event_that_it_waits_for_and_its_wait_is_no_problem():
+    with shop_with() as shop:
+        shop.on("shop", "slow-parcel", entity="order", wait_for=Match("private", "stock"))
+        shop.world.restart()
+        [fact] = send(shop, 1, type="slow-parcel")
+        shop.world.minutes(20)
+        [stock] = send(shop, 1, source="private", type="stock")
+        drain(shop, [fact, stock])
+        assert 0 < fact.started_at[0] - shop.ledger.records[stock.pk].received_at < 2
+        assert_nobody_was_told(shop)
+
+
+def idle_calls(waiting):
+    """Returns the watchdog's calls in one idle run. All but one of the jobs are copies of that one."""
+    with open_shop() as shop:
+        shop.on("shop", "slow-parcel", entity="order", wait_for="stock")
+        [fact] = send(shop, 1, type="slow-parcel")
+        shop.world.minutes(2)
+        table, job = shop.world.table, shop.ledger.jobs[fact.pk]["default"]
+        shop.world.observers.clear()
+        for number in range(1, waiting):
+            copy = replace(job, pk=f"{job.pk}{number}", shard=number % 2, due_at=job.due_at + number / 100)
+            table.write({(copy.pk, "-"): attributes.encode(copy)})
+        shop.world.network.calls.clear()
+        assert shop.world.tick() == {"failed_tasks": [], "problems": []}
+        return sum(count for (role, _), count in shop.world.network.calls.items() if role == "watchdog")
+
+
+@pytest.mark.parametrize("waiting", [1000, pytest.param(100_000, marks=soak)])
+def test_an_idle_run_of_the_watchdog_does_not_grow_with_the_jobs_that_wait_for_events(waiting):
+    many, few = idle_calls(waiting), idle_calls(100)
+    print(f"\n{many} calls with {waiting} jobs waiting, and {few} with 100")
+    assert many <= few
 
 
 def rated(count):

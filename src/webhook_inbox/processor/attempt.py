@@ -122,7 +122,7 @@ class Attempt:
             gate.release(handled=handled)
 
     def _before_start(self) -> None:
-        for gate in reversed(self._gates):
+        for gate in self._gates:
             gate.before_start()
         if self._clock() + self._route.timeout + LEASE_MARGIN > self._lease_until:
             raise NotStarted("the processor ran short of time")

@@ -1,6 +1,6 @@
 """What a gate is. Each control on when a job may start is one subclass of `Gate`, listed in `GATES`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -68,6 +68,8 @@ class Ticket:
     """What is wrong with the payload. The job is claimed all the same, and this fails the attempt."""
     awaited: tuple[EventRecord, bytes] | None = None
     """The event that the job has waited for, with its payload."""
+    look_again: Callable[[], None] | None = None
+    """A gate's `before_start`, which a later gate must repeat if it sleeps."""
     _body: bytes | None = None
 
     @property
@@ -155,7 +157,7 @@ class Gate:
         return job
 
     def before_start(self) -> None:
-        """Run after the claim, just before the handler is called, last gate first. It may raise NotStarted."""
+        """Run after the claim, just before the handler is called. It may raise NotStarted."""
 
     def event_fields(self) -> dict[str, Any]:
         """Return the fields that the gate sets on the handler's `Event`."""

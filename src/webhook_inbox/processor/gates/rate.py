@@ -16,6 +16,8 @@ _REASON = "it is waiting for its turn under its handler's rate"
 LONGEST_SLEEP = 3
 # A start is chosen this far ahead, so that it is still to come when its write returns. If it is not, the lead doubles.
 _FIRST_LEAD = 0.025
+# This many seconds are enough for one read.
+_LOOK_AHEAD = 0.1
 
 
 class RateGate(Gate):
@@ -66,6 +68,7 @@ class RateGate(Gate):
             return rates.start(rate, self._interval, self.clock() + lead, self.clock() + LONGEST_SLEEP)
 
         while started := self.table.change(rate, take_start):
+            self._look_again_before(started.last_start)
             ahead = started.last_start - self.clock()
             if ahead >= 0:
                 self.ticket.services.sleep(ahead)
@@ -74,6 +77,12 @@ class RateGate(Gate):
             rate = replace(started, last_start=started.last_start - self._interval)
             lead *= 2
         return False
+
+    def _look_again_before(self, start: float) -> None:
+        """Repeat an earlier gate's check near the end of the sleep. After the sleep, a call would delay the start."""
+        if self.ticket.look_again and (ahead := start - _LOOK_AHEAD - self.clock()) > 0:
+            self.ticket.services.sleep(ahead)
+            self.ticket.look_again()
 
 
 def _reserve(services: Services, jobs: Sequence[Job], interval: float) -> list[Hold]:

@@ -45,12 +45,15 @@ class SignalGate(Gate):
         return job
 
     def before_start(self) -> None:
-        """Look once more, since a claimed job cannot be cancelled, and it may have slept for its rate since."""
+        """Look once more, since an event that comes between the look and the claim finds the job running."""
+        if not (self._blank and self.ticket.route.cancel_on):
+            return
+        self.ticket.look_again = self.before_start
         try:
-            is_cancelled = self._blank and self.ticket.route.cancel_on and self._cancels(self.table.load(self._blank))
+            signal = self.table.load(self._blank)
         except AWS_ERRORS:
             raise NotStarted("its `cancel_on` could not be checked") from None
-        if is_cancelled:
+        if self._cancels(signal):
             raise NotStarted("an event has come that cancels it", again_now=True)
 
     def before_retry(self) -> None:
@@ -91,20 +94,26 @@ class SignalGate(Gate):
     def _await(self, job: Job, signal: Signal) -> Answer | None:
         route = self.ticket.route
         wanted, deadline = " or ".join(map(str, route.wait_for)), (job.replayed_at or job.received_at) + route.wait_max
+        is_lost = False
         for pk in signals.awaited(signal, tags(route.wait_for), job, route.wait_max):
             record = self.table.get(EventRecord, pk)
-            if not (record and record.loss == "erased"):
-                return self._run_with(job, record, wanted)
+            if record and record.loss == "erased":
+                continue
+            if record and (body := self._whole_body(record)) is not None:
+                self.ticket.awaited = record, body
+                return Answer.GO
+            is_lost = True
+            if pk == job.awaited:  # A retry must not run with another event than the first attempt had.
+                break
+        if is_lost:
+            return self._fail(job, f"it needs the whole payload of {wanted}, which is no longer kept")
         if self.clock() >= deadline:
             return self._fail(job, f"it waited {span(route.wait_max)} for {wanted}, which never came")
         reason = f"it is waiting for {wanted} until {iso(deadline)}"
         return self._write(job, partial(lifecycle.wait_for_event, until=deadline, reason=reason), Answer.WAIT)
 
-    def _run_with(self, job: Job, record: EventRecord | None, wanted: str) -> Answer | None:
-        if record and not why_not_whole(record, self.clock()) and (body := self.ticket.services.store.body(record)):
-            self.ticket.awaited = record, body
-            return Answer.GO
-        return self._fail(job, f"it needs the whole payload of {wanted}, which is no longer kept")
+    def _whole_body(self, record: EventRecord) -> bytes | None:
+        return None if why_not_whole(record, self.clock()) else self.ticket.services.store.body(record)
 
     def _fail(self, job: Job, reason: str) -> Answer | None:
         return self._write(job, lambda job: lifecycle.fail(job, self.clock(), reason), Answer.END)
