@@ -36,6 +36,8 @@ _FEATURES = {
     "`concurrency`, while a turn is free": "with.concurrency",
     "One retry": "with.retry",
     "`entity`": "with.entity",
+    "`entity` and `cancel_on`": "with.cancel_on",
+    "No handler, and a `cancel_on` that matches it": "invoice.voided",
     "A `once` step": "with.once",
     "A `once` step with a key": "with.key",
 }

@@ -40,6 +40,11 @@ def with_entity(event: Event) -> None:
     pass
 
 
+@app.on("stripe", "with.cancel_on", entity="data.object.id", cancel_on="invoice.voided")
+def with_cancel_on(event: Event) -> None:
+    pass
+
+
 @app.on("stripe", "with.once")
 def with_once(event: Event) -> None:
     event.once("step", lambda: None)

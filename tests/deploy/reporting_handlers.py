@@ -7,7 +7,7 @@ import time
 import boto3
 import psycopg
 
-from webhook_inbox import App, Event, Retry, secret
+from webhook_inbox import App, Event, Match, Retry, secret
 
 app = App()
 
@@ -46,6 +46,16 @@ def mail_at_the_second_try(event: Event) -> None:
 @app.on("payments", "shared", name="crm", rate="2/s", concurrency=1)
 def update_the_crm(event: Event) -> None:
     report(event, handler="crm")
+
+
+@app.on("payments", "overdue", name="remind", entity="invoice", delay="20s", cancel_on="settled")
+def remind(event: Event) -> None:
+    report(event, handler="remind")
+
+
+@app.on("payments", "ordered", entity="order", wait_for="stocked")
+def ship(event: Event) -> None:
+    report(event, awaited=event.awaited.data["shelf"])
 
 
 @app.on("payments", "slow", timeout="2m")

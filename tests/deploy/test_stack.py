@@ -107,6 +107,24 @@ def test_one_of_three_handlers_fails_and_is_retried_alone_without_the_watchdog(s
     assert second["at"] - first["at"] < 10
 
 
+def test_one_event_cancels_a_job_and_another_is_awaited_without_the_watchdog(stacks):
+    stack = stacks["rest"]
+    sent = [
+        event("evt_forgiven", "overdue", invoice=1),
+        event("evt_overdue", "overdue", invoice=2),
+        event("evt_ordered", "ordered", order=7),
+        event("evt_settled", "settled", invoice=1),
+    ]
+    assert [stack.post(body) for body in sent] == [200] * len(sent)
+    stack.wait_for("evt_ordered", "waiting")
+    assert stack.post(event("evt_stocked", "stocked", order="7", shelf="A4")) == 200
+    stack.wait_for("evt_ordered", "done")
+    stack.wait_for("evt_overdue", "done")
+    assert stack.events()["evt_forgiven"]["jobs"]["remind"]["status"] == "cancelled"
+    assert [len(runs_of(stack, event_id, "remind")) for event_id in ("evt_forgiven", "evt_overdue")] == [0, 1]
+    assert [run["awaited"] for run in runs_of(stack, "evt_ordered")] == ["A4"]
+
+
 def test_five_slow_events_run_side_by_side(stacks):
     """On MiniStack the template gives two workers whatever QueueConcurrency says, so this sets the mapping itself."""
     stack, ids = stacks["rest"], [f"evt_slow_{number}" for number in range(5)]

@@ -100,13 +100,14 @@ def test_doctor_names_each_handled_type_that_the_webhook_does_not_subscribe_to(n
 
 
 def test_doctor_compares_the_projects_handlers_with_what_the_last_run_saw(stripe, run, inbox, inbox_project):
-    handlers = 'from webhook_inbox import App\napp = App()\napp.on("shop", "invoice.payed")(lambda event: None)\n'
+    route = 'app.on("shop", "invoice.payed", entity="id", cancel_on="invoice.void")(lambda event: None)'
+    handlers = f"from webhook_inbox import App\napp = App()\n{route}\n"
     inbox_project.handlers_folder.mkdir(parents=True, exist_ok=True)
     (inbox_project.handlers_folder / "handlers.py").write_text(handlers)
     stripe.run()
     findings = run("doctor", "--local", "--json", code=1).lines
     [warning] = [each["detail"] for each in findings if (each["check"], each["verdict"]) == ("handlers", "warning")]
-    assert "does not subscribe to invoice.payed" in warning
+    assert "does not subscribe to invoice.payed, invoice.void" in warning
 
 
 def test_a_wrong_key_is_explained(stripe, catch_up, inbox):

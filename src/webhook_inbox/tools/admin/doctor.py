@@ -268,7 +268,8 @@ def _removed_sources(target: Target) -> _Findings:
 def _handlers(target: Target, variables: Variables) -> _Findings:
     routes = inspection.routes(target.project, target.services.stack.environment, variables)
     yield "ok", "The handlers load, and match the sources in inbox.toml."
-    yield from subscriptions(schedule.states(target.services), routes, target.services.stack.option)
+    needed = inspection.with_cues(routes)
+    yield from subscriptions(schedule.states(target.services), needed, target.services.stack.option)
     for handler in scheduled.outdated(target.services, routes):
         retime = target.command(f"retime --handler {handler}")
         yield "warning", f"Jobs of {handler} are waiting for longer than its present settings ask. Run {retime}."

@@ -37,7 +37,7 @@ def check(environment: str, as_json: bool) -> None:
             [name.title() for name in columns], [[str(each[name] or "-") for name in columns] for each in shown]
         )
     for name in config.sources:
-        if not any(each["source"] == name for route in routes for each in (route, *_matches(route))):
+        if not any(route["source"] == name for route in inspection.with_cues(routes)):
             output.note(f"{name} has no handler, so its events are stored and end as unhandled.", "yellow")
     for warning in warnings:
         output.note(warning, "yellow")
@@ -45,10 +45,6 @@ def check(environment: str, as_json: bool) -> None:
         if note:
             output.note(note, "yellow")
     _warn_of_many_keys(config)
-
-
-def _matches(route: dict[str, Any]) -> list[dict[str, Any]]:
-    return [*route["cancel_on"], *filter(None, [route["wait_for"]])]
 
 
 def _kept_whole(route: dict[str, Any], config: Config) -> str | None:

@@ -42,6 +42,13 @@ def routes(project: Project, environment: str, variables: Variables | None = Non
     return inspect(project, environment, variables).routes
 
 
+def with_cues(routes: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Add to the rows one for each type that a `cancel_on` or a `wait_for` names, since those events are needed too."""
+    matches = (match for route in routes for match in (*route["cancel_on"], route["wait_for"]) if match)
+    cues = [{"source": each["source"], "pattern": type, "ignored": False} for each in matches for type in each["types"]]
+    return routes + cues
+
+
 @contextmanager
 def offline(inherited: Mapping[str, str], variables: Variables) -> Iterator[dict[str, str]]:
     """Yield environment variables under which every call to AWS fails. `inherited` outranks `variables`."""
