@@ -58,7 +58,8 @@ def test_list_show_and_status_say_what_a_job_waits_for_and_what_cancelled_anothe
         assert f"it is waiting for stock of warehouse until {until}" in said
         assert 'paid "p1[bold]" of shop cancelled it' in said
     assert [row["id"] for row in run("list", "--status", "cancelled", "--json").lines] == ["e1"]
-    assert "Waiting for another event: 1 job of shop/ship." in run("status").output
+    assert "Waiting for another event: 1 job of shop/ship." in run("status", code=1).output  # No alert has a reader.
+    assert [problem["cause"] for problem in run("status", "--json", code=1).lines[0]["problems"]] == ["watchdog"]
 
 
 def test_a_bulk_replay_of_a_new_handler_first_counts_the_stored_events(inbox, app, run, deploy, naps):

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from tests.support import stored
 from tests.tools.console.conftest import PHONE, confirm, on_both_screens, press
+from webhook_inbox import App
 
 pytestmark = pytest.mark.browser
 
@@ -34,6 +35,25 @@ def test_a_hostile_event_stays_text_everywhere(inbox, page, server):
         expect(page.locator(place)).to_contain_text("&amp;\\u202e")
     assert json.loads(page.locator("#payload").text_content()) == body
     assert page.locator("main img, main script, dialog img, dialog script").count() == 0
+    assert page.evaluate("window.owned") is None
+
+
+@on_both_screens
+def test_a_job_says_what_it_waits_for_or_which_event_cancelled_it(inbox, page, server):
+    inbox.use(app := App())
+    app.on("payments", "unpaid", name="remind", entity="order", delay="3d", cancel_on="paid")(print)
+    app.on("payments", "order", name="ship", entity="order", wait_for="stock")(print)
+    for event_id, type in {"o1": "order", "e1": "unpaid", MARKUP: "paid"}.items():
+        inbox.send("payments", body={"id": event_id, "type": type, "order": 1})
+    page.goto(server.url)
+
+    expect(page.locator("#rows")).to_contain_text("it is waiting for stock of payments until 20")
+    expect(page.locator("#rows")).to_contain_text(f'paid "{MARKUP}" of payments cancelled it')
+    expect(page.locator("main")).to_contain_text("1 awaiting an event")
+    page.locator("#rows tr", has_text="cancelled it").click()
+    expect(page.locator("#detail")).to_contain_text("of payments cancelled it")
+    page.locator("#replay").click()
+    expect(page.locator("dialog")).to_contain_text("will run in spite of the event that cancelled it")
     assert page.evaluate("window.owned") is None
 
 
