@@ -7,7 +7,7 @@ import time
 import boto3
 import psycopg
 
-from webhook_inbox import App, Event, Match, Retry, secret
+from webhook_inbox import App, Event, Retry, secret
 
 app = App()
 

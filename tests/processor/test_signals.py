@@ -1,13 +1,17 @@
 """`cancel_on` and `wait_for`, as a user sees them. The simulation covers their races."""
 
+import json
 from itertools import permutations
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support import counting, deliver, send, stored
 from webhook_inbox import App, Match, Retry
 from webhook_inbox.errors import ConfigError
+from webhook_inbox.model.event import new_event
 from webhook_inbox.model.signals import Registration
+from webhook_inbox.runtime.store import compress
 from webhook_inbox.tools.admin import bulk, changes, erasure, events, privacy, scheduled
 from webhook_inbox.tools.project import checks
 
@@ -290,6 +294,7 @@ def test_erasing_a_person_whose_event_cancelled_a_job_leaves_no_trace_of_them(in
     assert ("pat@" in signals, "order-77" in signals) == (False, False)
     erasure.erase(inbox.engine.operator, privacy.search(inbox.engine.operator, "pat@example.com"))
     assert "pat@" not in repr(inbox.engine.table.items)
+    assert (job(inbox, "e1").status, job(inbox, "e1").reason) == ("cancelled", "an erased event cancelled it")
 
 
 def test_a_waiting_job_is_listed_and_takes_a_new_wait_max(inbox, ship):
@@ -351,10 +356,45 @@ def test_a_path_that_has_never_yielded_an_id_is_reported_once(inbox, remind):
     assert 'No event "paid" of shop has had an id at "ordre"' in text
 
 
-def test_a_body_that_cannot_be_read_gives_no_signal_and_holds_nothing_up(inbox, remind):
+@pytest.mark.parametrize(
+    ("body", "content_type"),
+    [(b"{half", "application/json"), (b"<broken", "text/xml"), (b"--x\r\nbroken", "multipart/form-data; boundary=x")],
+)
+def test_a_body_that_cannot_be_read_gives_no_signal_and_is_still_handled(inbox, app, remind, body, content_type):
     remind(cancel_on=Match("warehouse"))
-    assert inbox.send("warehouse", body=b"{neither JSON").status == "done"
+    app.on("warehouse")(lambda event: None)
+    sent = inbox.send("warehouse", body=body, headers={"content-type": content_type})
+    assert (sent.status, sent.attempts) == ("done", 1)
     assert "signal has no id" in [line["message"] for line in inbox.log]
+
+
+def test_after_a_deploy_corrects_the_entity_the_old_id_cancels_nothing(inbox, remind, ran):
+    remind(entity="customer")
+    shop(inbox, "e1", "unpaid", 1, customer=13)
+    corrected = App()
+    corrected.on("shop", "unpaid", name="remind", entity="order", delay="3d", cancel_on="paid")(lambda event: None)
+    inbox.use(corrected)
+    shop(inbox, "p13", "paid", 13)
+    assert job(inbox, "e1").status == "scheduled"
+    shop(inbox, "p1", "paid", 1)
+    inbox.advance("4d")
+    assert job(inbox, "e1").reason == 'paid "p1" of shop cancelled it'
+
+
+@pytest.mark.parametrize("origin", ["quarantine", "catch-up", "ingest"])
+def test_a_recovered_job_gives_the_event_that_cancels_it_time_to_be_recovered_too(inbox, remind, ran, origin):
+    def recover(event_id, type, order, days_ago):
+        record = new_event("shop", event_id, inbox.clock() - days_ago * 86400, shards=1)
+        body = compress(json.dumps({"order": order}).encode())
+        inbox.engine.operator.store.add(replace(record, type=type, origin=origin, body=body), inbox.clock())
+        inbox.advance("1m")
+
+    remind()
+    recover("e1", "unpaid", 1, days_ago=5)
+    recover("e2", "unpaid", 2, days_ago=5)
+    recover("p1", "paid", 1, days_ago=4)
+    inbox.advance("4m")
+    assert (job(inbox, "e1").status, ran) == ("cancelled", ["e2"])
 
 
 @pytest.mark.parametrize(
@@ -371,6 +411,7 @@ def test_a_body_that_cannot_be_read_gives_no_signal_and_holds_nothing_up(inbox, 
         ({"cancel_on": Match("shop", ["a", "b"])}, "as text"),
         ({"cancel_on": "*.paid"}, "only at its end"),
         ({"cancel_on": Match("shpo", "paid")}, 'cancel_on: .*"shpo".*Did you mean "shop"'),
+        ({"wait_for": STOCK, "wait_max": "1d", "delay": "8d"}, "stays whole for only 6d"),
         ({"wait_for": Match("thin", "stock")}, 'wait_for: `keep` of source "thin" drops "order"'),
         ({"wait_for": Match("shop", entity="a..b")}, "wait_for: .*a..b"),
     ],

@@ -84,6 +84,18 @@ def test_all_that_was_erased_after_the_backup_is_erased_again_and_nothing_else(i
     assert [text in everything_stored(inbox) for text in (ADA, "bob@example.com")] == [False, True]
 
 
+def test_a_job_that_an_erased_event_cancelled_forgets_its_id_again(inbox, app):
+    app.on("shop", "unpaid", entity="order", delay="1d", cancel_on="paid")(print)
+    send(inbox, "e1", type="unpaid", order=1)
+    send(inbox, ADA, type="paid", order=1)
+    backup = items(inbox)
+    erase(inbox)
+    attach(inbox, backup)
+    assert ADA in stored(inbox, "shop", "e1").reason
+    minutes(inbox, 1, process=False)
+    assert (stored(inbox, "shop", "e1").status, ADA in everything_stored(inbox)) == ("cancelled", False)
+
+
 def test_the_record_of_an_erasure_holds_only_sources_and_hashes(inbox, app):
     inbox.send("projects", id=ADA)
     erase(inbox)

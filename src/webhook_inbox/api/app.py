@@ -162,7 +162,8 @@ class App:
           same object ends the job as `cancelled`, if it occurred at or after the job's own event.
         - `wait_for` needs `entity`. It is one type or `Match`. The job starts only once such an event of the same
           object has come, before or after its own, and gets it as `event.awaited`.
-        - `wait_max` is how far apart the two may arrive, and defaults to three days. After that the job fails.
+        - `wait_max` is how long the job waits before it fails, and how much earlier than its own event the awaited one
+          may have arrived. It defaults to three days.
         """
         if not all(isinstance(text, str) for text in (source, *types)):
             raise ConfigError('app.on takes a source and event types as text: @app.on("payments", "invoice.paid").')

@@ -8,6 +8,8 @@ from webhook_inbox.chunks import chunks
 from webhook_inbox.model.item import Format2Item
 
 FOLDER = "erasures"
+# This goes before the key of a job whose reason named an erased event.
+REASON = "reason#"
 # The watchdog applies a record whole, and this many keys take it a few seconds.
 KEYS_IN_A_RECORD = 100
 

@@ -57,6 +57,8 @@ class Registration(Format3Item, frozen=True, kw_only=True, tag="registration"):
 
     event: str
     """The key of the job's event."""
+    path: str = ""
+    """The `entity` at which the job found its object's id."""
     since: float = 0
     """When the job registered, or zero once it is known to have ended."""
 
@@ -119,8 +121,13 @@ def _others(signal: Signal, cues: Collection[str], job: Job) -> Iterator[Occurre
     return (each for each in signal.events if each.cue in cues and each.pk != job.pk)
 
 
-def register(registration: Registration, now: float) -> Registration:
-    return replace(registration, since=now, expires=int(now + KEPT_FOR))
+def forget_cause(job: Job) -> Job | None:
+    """Take the id of an erased event out of the reason of a job that it cancelled."""
+    return replace(job, reason="an erased event cancelled it") if job.status == "cancelled" else None
+
+
+def register(registration: Registration, path: str, now: float) -> Registration:
+    return replace(registration, path=path, since=now, expires=int(now + KEPT_FOR))
 
 
 def retire(registration: Registration, now: float) -> Registration:

@@ -6,7 +6,8 @@ comes second sees the other.
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 
 from webhook_inbox import payload
 from webhook_inbox.api.app import App, Route
@@ -53,12 +54,12 @@ class Signaller:
         body, found = self._services.store.body(record), {}
         if body is None:
             return {}
-        try:
-            data = payload.parse(body, record.content_type)
-        except payload.Unreadable:
-            data = None
+        parse = cache(partial(payload.parse, body, record.content_type))
         for cue in sorted(cues):
-            if identity := payload.id_as_text(data, cue.path, payload.syntax_of(body, record.content_type)):
+            identity = None
+            with suppress(Exception):  # No payload may keep its event from its own handlers.
+                identity = payload.id_as_text(parse(), cue.path, payload.syntax_of(body, record.content_type))
+            if identity:
                 found[cue] = identity
             else:
                 self._services.telemetry.log("signal has no id", source=record.source, id=record.id, path=cue.path)
@@ -100,18 +101,20 @@ class Signaller:
 
     def _tell(self, signal: Signal, handler: str, events: dict[str, EventJobs], registration: Registration) -> None:
         event = events.get(registration.event)
-        if not (event and self._goes_on(signal, handler, event)):
+        if not (event and self._goes_on(signal, handler, event, registration.path)):
             # This is one try, since a job that has registered again meanwhile has been replayed.
             self._table.put(signals.retire(registration, self._clock()))
 
-    def _goes_on(self, signal: Signal, handler: str, event: EventJobs) -> bool:
+    def _goes_on(self, signal: Signal, handler: str, event: EventJobs, path: str) -> bool:
         """Cancel or wake the handler's job as the signal asks, and return whether it is still unfinished."""
         route = self._app.routes_for(event.record.source, event.record.type).get(handler)
         # A plain job has registered, and has yet to be written with its handler's name.
         job = next(iter(event.jobs.values())) if event.is_plain else event.jobs.get(handler)
         if job is None or job.status not in UNFINISHED:
             return False
-        if route and not job.is_plain and cancel(self._services, route, event, signal):
+        # If a deploy has changed the `entity` since the job registered, this signal may be another object's.
+        is_its_object = route and route.entity and route.entity.path == path
+        if route and is_its_object and not job.is_plain and cancel(self._services, route, event, signal):
             return False
         if route and (job.is_plain or (route.wait_for and not job.awaited)):
             self._table.change(job, partial(lifecycle.wake_for_signal, now=self._clock()))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from webhook_inbox.aws import s3
 from webhook_inbox.aws.dynamodb.table import Marker
-from webhook_inbox.model import erasures, leases, retention, versions
+from webhook_inbox.model import erasures, leases, retention, signals, versions
 from webhook_inbox.model.erasures import Erasure, ErasureProgress
 from webhook_inbox.model.event import EventRecord, new_event
 from webhook_inbox.model.event_jobs import EventJobs
@@ -45,6 +45,9 @@ def _erase(services: Services, erased_at: float, pk: str) -> None:
         elif kind == "marker":
             event_id = table.first_id(Marker(source, hashed, ""), int(erased_at + retention.REMEMBERED_FOR))
             services.store.anonymise(Marker(source, hashed, event_id), services.config.shards)
+        elif pk.startswith(erasures.REASON):
+            if job := table.job(pk.removeprefix(erasures.REASON)):
+                table.change(job, signals.forget_cause)
         elif mark := table.get(leases.StepMark, pk):
             table.change(mark, leases.erase_result)
 

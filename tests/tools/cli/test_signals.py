@@ -62,14 +62,15 @@ def test_list_show_and_status_say_what_a_job_waits_for_and_what_cancelled_anothe
     assert [problem["cause"] for problem in run("status", "--json", code=1).lines[0]["problems"]] == ["watchdog"]
 
 
-def test_a_bulk_replay_of_a_new_handler_first_counts_the_stored_events(inbox, app, run, deploy, naps):
+@pytest.mark.parametrize("filters", [("--handler", "remind"), ("--status", "unhandled", "--type", "unpaid")])
+def test_a_bulk_replay_for_a_new_handler_first_counts_the_stored_events(inbox, app, run, deploy, naps, filters):
     for event_id, type, order in [("e1", "unpaid", 1), ("e2", "unpaid", 2), ("p1", "paid", 1)]:
         send(inbox, event_id, type=type, order=order)
     deploy()
     before = dict(inbox.engine.table.items)
-    run("replay", "--handler", "remind", "--dry-run")
+    run("replay", *filters, "--dry-run")
     assert inbox.engine.table.items == before
-    run("replay", "--handler", "remind", "--yes")
+    run("replay", *filters, "--yes")
     inbox.process()
     assert [inbox.event("shop", event_id).status for event_id in ("e1", "e2")] == ["cancelled", "scheduled"]
 

@@ -11,12 +11,15 @@ from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.job import Job
 from webhook_inbox.model.replay import why_not_whole
 from webhook_inbox.model.signals import Registration, Signal
-from webhook_inbox.processor.gates.gate import Answer, Gate, NotStarted, Routed
+from webhook_inbox.processor.gates.gate import Answer, Gate, Hold, NotStarted, Routed
 from webhook_inbox.processor.signals import cancel, tags
 from webhook_inbox.processor.writers import names_of
-from webhook_inbox.units import iso, span
+from webhook_inbox.units import MINUTE, iso, span
 
 _TOO_OLD = f"it is over {span(signals.KEPT_FOR)} old, so an event that cancelled it may have been forgotten"
+# Quarantine, catch-up and ingest bring in days of events at once, so one that cancels a job may be just behind it.
+_SETTLING = 5 * MINUTE
+_SETTLES = "it was recovered, and is waiting to see whether an event that cancels it is recovered too"
 
 
 class SignalGate(Gate):
@@ -34,7 +37,7 @@ class SignalGate(Gate):
             return Answer.GO
         while job and lifecycle.is_startable(job, self.clock()):
             ticket.job = self._registered(job, self._blank)
-            if answer := self._answer(ticket.job, self.table.load(self._blank)):
+            if answer := self._answer(ticket.job, self.table.load(self._blank), is_first_look=not job.signal):
                 return answer
             job = self.table.reread(job)
         return Answer.WAIT
@@ -68,17 +71,25 @@ class SignalGate(Gate):
 
     def _registered(self, job: Job, signal: Signal) -> Job:
         """Register the job, unless it has been. Its next write records that."""
-        if job.signal != signal.pk:
-            self.table.change(Registration(pk=signal.pk, event=job.pk), partial(signals.register, now=self.clock()))
+        if job.signal != signal.pk and (entity := self.ticket.route.entity):
+            register = partial(signals.register, path=entity.path, now=self.clock())
+            self.table.change(Registration(pk=signal.pk, event=job.pk), register)
         return replace(job, signal=signal.pk)
 
-    def _answer(self, job: Job, signal: Signal) -> Answer | None:
+    def _answer(self, job: Job, signal: Signal, *, is_first_look: bool) -> Answer | None:
         route = self.ticket.route
         if self._cancel(signal):
             return Answer.END
         if route.cancel_on and self.clock() - job.received_at > signals.KEPT_FOR:
             return self._fail(job, _TOO_OLD)
+        if is_first_look and self._must_settle(job):
+            return self.hold(Hold(job, self.clock() + _SETTLING, _SETTLES))
         return self._await(job, signal) if route.wait_for else Answer.GO
+
+    def _must_settle(self, job: Job) -> bool:
+        route, is_recovered = self.ticket.route, self.ticket.event.origin != "delivery"
+        is_due_sooner = job.received_at + route.delay < self.clock() + _SETTLING
+        return bool(route.cancel_on) and is_recovered and is_due_sooner and not (job.attempts or job.replayed_at)
 
     def _cancels(self, signal: Signal) -> bool:
         ticket = self.ticket
@@ -93,7 +104,8 @@ class SignalGate(Gate):
 
     def _await(self, job: Job, signal: Signal) -> Answer | None:
         route = self.ticket.route
-        wanted, deadline = " or ".join(map(str, route.wait_for)), (job.replayed_at or job.received_at) + route.wait_max
+        wanted = " or ".join(map(str, route.wait_for))
+        deadline = (job.replayed_at or job.received_at) + route.wait_max
         is_lost = False
         for pk in signals.awaited(signal, tags(route.wait_for), job, route.wait_max):
             record = self.table.get(EventRecord, pk)

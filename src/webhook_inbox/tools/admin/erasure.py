@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from webhook_inbox.aws.dynamodb.table import Marker, Table
 from webhook_inbox.aws.s3 import new_key
-from webhook_inbox.model import erasures, event_jobs, leases, lifecycle, retention
+from webhook_inbox.model import erasures, event_jobs, leases, lifecycle, retention, signals
 from webhook_inbox.model.debounce import Window
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.event_jobs import EventJobs, IncomingEvent
@@ -41,7 +41,10 @@ def erase(services: Services, found: SearchResult, progress: Progress = lambda: 
     spooled = [ingestion.identify(services, incoming) for events in found.spooled.values() for incoming in events]
     records = {record.pk: record for record in (*spooled, *found.events)}
     markers = {*found.markers, *_spooled_markers(found)}
-    _remember(services, list(records), found.results, markers)
+    reasons = [erasures.REASON + job.key for job in found.cancelled]
+    _remember(services, [*records, *reasons], found.results, markers)
+    for job in found.cancelled:
+        store.table.change(job, signals.forget_cause)
     if keys := {each.key for each in found.requests}:
         _leave_traces(services, found)
         found.overtaken = not keys <= set(quarantine.stored(services))
@@ -67,9 +70,9 @@ def erase(services: Services, found: SearchResult, progress: Progress = lambda: 
     return [replace(event.record, status=event.status) for event in unfinished]
 
 
-def _remember(services: Services, events: list[str], results: list[StepMark], markers: set[Marker]) -> None:
+def _remember(services: Services, keys: list[str], results: list[StepMark], markers: set[Marker]) -> None:
     """Record what is about to be erased, so that the watchdog can erase it again after a restore."""
-    keys = [*events, *(mark.pk for mark in results), *(marker.pk for marker in markers)]
+    keys = [*keys, *(mark.pk for mark in results), *(marker.pk for marker in markers)]
     for record in erasures.records(keys):
         services.store.bucket.put(new_key(erasures.FOLDER, services.clock()), record)
 

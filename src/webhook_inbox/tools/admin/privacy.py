@@ -47,6 +47,8 @@ class SearchResult:
     """The marks whose kept results are the person's."""
     windows: list[Window] = field(default_factory=list)
     """Every debounce that is under way."""
+    cancelled: list[Job] = field(default_factory=list)
+    """The cancelled jobs whose reason has the text, in the id or the type of the event that cancelled them."""
     matched: dict[str, list[str]] = field(default_factory=dict)
     """The fields that matched, by the key of the event or the mark."""
     left_out: dict[Match, EventRecord | None] = field(default_factory=dict)
@@ -147,6 +149,8 @@ def _search_store(store: Store, found: SearchResult, progress: Progress) -> None
             found.events.append(record)
 
     for item in store.table.scan(EventRecord, StepMark, Window):
+        if isinstance(item, Job) and item.status == "cancelled" and found.is_in(item.reason):
+            found.cancelled.append(item)
         match item:
             case EventRecord():
                 consider(item)
@@ -228,8 +232,6 @@ def _matches_beside_the_body(record: EventRecord, text: str) -> list[Match]:
 
 def _matches_in_job(job: Job, text: str) -> list[Match]:
     texts = [("(errors)", attempt.error) for attempt in job.history]
-    if job.status == "cancelled":  # The reason names the event that cancelled the job.
-        texts.append(("(reason)", job.reason))
     texts += [(_STEPS, each) for name, step in job.steps.items() for each in (name, step.result or "")]
     if _used_key(job, text):
         texts.append((_STEPS, text))

@@ -53,7 +53,10 @@ def outdated(services: Services, routes: list[dict[str, Any]]) -> list[str]:
         for job in _scheduled(services, [entry.key for entry in last]):
             if route := app.route(job.source, job.type, job.handler):
                 row = settings[job.source, job.handler, route.pattern]
-                if job.has_slot:
+                if job.awaits:
+                    if (job.due_at or 0) > (job.replayed_at or job.received_at) + (row["wait_max"] or 0) + MINUTE:
+                        late.add(job.handler)
+                elif job.has_slot:
                     lines[job.handler, job.limits_name, row["rate"]].append(job.starts_at)
                 elif job.starts_at > _latest_start(job, row) + MINUTE:
                     late.add(job.handler)

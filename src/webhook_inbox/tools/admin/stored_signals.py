@@ -14,11 +14,17 @@ from webhook_inbox.runtime.services import Services
 from webhook_inbox.tools.admin import events
 
 
-def record(services: Services, app: App, handler: str, to_replay: Sequence[EventJobs]) -> None:
-    """Give the signal of each stored event that could cancel the handler's jobs of these events, or end their waits."""
+def may_get_new_jobs(to_replay: Sequence[EventJobs]) -> bool:
+    """Whether a replay that names no handler would route some of these events afresh, as it does unhandled ones."""
+    return any(event.is_plain and not events.attempts(event) for event in to_replay)
+
+
+def record(services: Services, app: App, handler: str | None, to_replay: Sequence[EventJobs]) -> None:
+    """Give the signal of each stored event that could cancel a job of these events, or end its wait."""
     since: dict[Cue, float] = {}
     for event in to_replay:
-        if route := app.routes_for(event.record.source, event.record.type).get(handler):
+        routes = app.routes_for(event.record.source, event.record.type).values()
+        for route in (route for route in routes if handler in (None, route.handler)):
             for cue, moment in _earliest_arrivals(route, event.record):
                 since[cue] = min(moment, since.get(cue, moment))
     signaller = Signaller(services, app)

@@ -10,7 +10,7 @@ import click
 from msgspec.structs import replace
 
 from webhook_inbox.api.app import App
-from webhook_inbox.errors import InboxError
+from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.model.job import Job
 from webhook_inbox.model.replay import replayable, why_not_replay
@@ -165,7 +165,9 @@ def replay(target: Target, fresh: bool, step: str | None, key: str | None, **arg
         jobs = [job for event in plan.events for name, job in event.jobs.items() if handler in (None, name)]
         _name_keyed_steps(target, jobs)
     if change.agreed(plan.events, plan.left_out):
-        if routes and handler:
+        if not routes and stored_signals.may_get_new_jobs(plan.events):
+            routes = _routes_if_they_load(target)
+        if routes:
             stored_signals.record(services, routes, handler, plan.events)
         with plan.underway():
             change.many(plan.events, len(plan.left_out), apply)
@@ -278,6 +280,15 @@ def resume(target: Target, as_json: bool, source: str, handler: str | None) -> N
 
 def _routes(target: Target) -> App:
     return handlers.routes(target, options.handler_variables(target))
+
+
+def _routes_if_they_load(target: Target) -> App | None:
+    """A deployed stack does not run the local files, so a replay goes on without them."""
+    try:
+        return _routes(target)
+    except ConfigError:
+        output.note("The handlers do not load here, so events from before a cancel_on may not count for it.", "yellow")
+        return None
 
 
 def _check_handler(target: Target, source: str, handler: str) -> None:

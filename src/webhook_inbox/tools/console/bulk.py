@@ -4,7 +4,7 @@ import secrets
 import threading
 from collections import Counter
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any, Literal
 
@@ -13,7 +13,7 @@ from msgspec import Struct
 from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.model.replay import replayable
 from webhook_inbox.runtime.scheduler import is_paused
-from webhook_inbox.tools.admin import audit, bulk, changes
+from webhook_inbox.tools.admin import audit, bulk, changes, stored_signals
 from webhook_inbox.tools.admin.events import Selection
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.console.connection import Routes
@@ -41,7 +41,8 @@ class Progress(Report):
 
 
 class _Plan:
-    def __init__(self, target: Target, action: Action, selection: Selection) -> None:
+    def __init__(self, target: Target, routes: Routes, action: Action, selection: Selection) -> None:
+        self._routes = routes
         self.id, self.action, self._selection = secrets.token_hex(8), action, selection
         kind = bulk.ReplayPlan if action == "replay" else bulk.DiscardPlan
         self._found = kind(target.services, selection)
@@ -66,6 +67,9 @@ class _Plan:
     def run(self, target: Target, fresh: bool) -> Generator[str | None, None, None]:
         only: dict[str, Any] = {"handler": self._selection.handler, "status": self._selection.status}
         if isinstance(self._found, bulk.ReplayPlan):
+            if only["handler"] or stored_signals.may_get_new_jobs(self.events):
+                with suppress(ConfigError):  # A deployed stack does not run the local files.
+                    stored_signals.record(target.services, self._routes.of(target), only["handler"], self.events)
             with self._found.underway():
                 yield from bulk.in_turn(self.events, partial(changes.replay, target.services, fresh=fresh, **only))
         else:
@@ -89,7 +93,7 @@ class BulkChanges:
         selection = read(query, Filters).selection(target.services.clock())
         if selection == Selection():
             raise ConfigError("Choose the events first, with a filter such as their status.")
-        self._plan = plan = _Plan(target, read(query, Proposal).action, selection)
+        self._plan = plan = _Plan(target, self._routes, read(query, Proposal).action, selection)
         return plan.described(target) | {"handlers_load": self._routes.problem(target) is None}
 
     def start(self, target: Target, query: Query) -> Progress:

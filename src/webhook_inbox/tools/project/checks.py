@@ -20,8 +20,10 @@ from webhook_inbox.api.match import Cue
 from webhook_inbox.catch_up.checks import listing_mistakes
 from webhook_inbox.config import Config, Source
 from webhook_inbox.errors import ConfigError
+from webhook_inbox.model import signals
 from webhook_inbox.processor.invoke import schemas
 from webhook_inbox.tools.project import Project
+from webhook_inbox.units import span
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -55,6 +57,13 @@ def _mistakes(route: Route, config: Config) -> Iterator[str]:
         yield from _fields_dropped_by_keep(route, schema, source)
     for option, cues in {"cancel_on": route.cancel_on, "wait_for": route.wait_for}.items():
         yield from (f"{route.label}: {option}: {mistake}" for cue in cues if (mistake := _mistake_in(cue, config)))
+    if route.wait_for and (awaited := config.sources.get(route.wait_for[0].source)):
+        whole_for = max(signals.whole_for(route.wait_max), 0 if awaited.mask else awaited.retention)
+        if route.delay > route.wait_max + whole_for:
+            yield (
+                f'{route.label}: the awaited event of "{awaited.name}" stays whole for only {span(whole_for)}, so it '
+                "would be gone when the delay ends. Shorten the delay, or raise wait_max."
+            )
 
 
 def _mistake_in(cue: Cue, config: Config) -> str | None:
