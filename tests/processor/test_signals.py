@@ -224,6 +224,7 @@ def test_a_job_runs_once_its_event_has_come_whichever_arrives_first(inbox, ship,
     assert (stored(inbox, "warehouse", "s1").status, subjects(inbox)) == ("done", [])
 
 
+@pytest.mark.soak
 def test_any_number_of_jobs_can_wait_for_one_event(inbox, ship, ran):
     ship()
     for number in range(120):

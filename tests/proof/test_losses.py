@@ -11,6 +11,7 @@ def test_every_event_that_a_sender_had_is_handled_under_everything_at_once(seed)
     assert simulate_losses(seed).ledger.counts["stored by catch-up"]
 
 
+@pytest.mark.soak
 def test_the_simulation_notices_a_catch_up_that_passes_over_events(monkeypatch):
     missing = listed_events.missing
     monkeypatch.setattr(listed_events, "missing", lambda *arguments: missing(*arguments)[1:])

@@ -236,10 +236,10 @@ def idle_calls(waiting):
         return sum(count for (role, _), count in shop.world.network.calls.items() if role == "watchdog")
 
 
-@pytest.mark.parametrize("waiting", [1000, pytest.param(100_000, marks=soak)])
-def test_an_idle_run_of_the_watchdog_does_not_grow_with_the_jobs_that_wait_for_events(waiting):
-    many, few = idle_calls(waiting), idle_calls(100)
-    print(f"\n{many} calls with {waiting} jobs waiting, and {few} with 100")
+@soak
+def test_an_idle_run_of_the_watchdog_does_not_grow_with_the_jobs_that_wait_for_events():
+    many, few = idle_calls(100_000), idle_calls(100)
+    print(f"\n{many} calls with 100,000 jobs waiting, and {few} with 100")
     assert many <= few
 
 

@@ -18,6 +18,7 @@ def test_every_promise_holds_under_everything_at_once(seed):
     assert counts["ended done"]
 
 
+@pytest.mark.soak
 def test_a_seed_gives_the_same_run_in_any_process():
     script = "from tests.proof.simulation import simulate; print(simulate(2, events=30).world.log)"
 

@@ -148,6 +148,7 @@ def test_a_sitting(root, dev):
         os.kill(dev.worker, 0)
 
 
+@pytest.mark.soak
 def test_a_kill_loses_nothing_and_the_event_that_was_running_runs_again(root, start):
     hangs = 'import time; print("begun"); time.sleep(5)'
     (root / "src/processor/handlers.py").write_text(HANDLERS.replace("os._exit(1)", hangs))
