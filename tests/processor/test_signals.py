@@ -1,7 +1,7 @@
 """`cancel_on` and `wait_for`, as a user sees them. The simulation covers their races."""
 
 import json
-from itertools import permutations
+from itertools import islice, permutations
 
 import pytest
 from msgspec.structs import replace
@@ -285,6 +285,46 @@ def test_an_erased_event_never_came(inbox, ship, ran):
     stock(inbox, "s1")
     erasure.erase(inbox.engine.operator, privacy.search(inbox.engine.operator, "pat@example.com"))
     assert (shop(inbox, "o1", "order").status, ran) == ("waiting", [])
+
+
+def test_a_retry_whose_event_was_erased_waits_for_another(inbox, app, ran):
+    @app.on("shop", "order", entity="order", wait_for=STOCK, retry=Retry(first="1h"))
+    def ship(event):
+        ran.append(event.awaited.id)
+        assert event.attempt > 1
+
+    stock(inbox, "s1")
+    shop(inbox, "o1", "order")
+    erasure.erase(inbox.engine.operator, privacy.search(inbox.engine.operator, "pat@example.com"))
+    inbox.advance("3h")
+    assert job(inbox, "o1").status == "waiting"
+    stock(inbox, "s2", picker="sam@example.com")
+    assert ran == ["s1", "s2"]
+
+
+def test_a_replayed_job_that_waits_for_its_own_type_does_not_wake_itself_for_ever(inbox, ship):
+    ship(wait_for="order", wait_max="1h")
+    shop(inbox, "o1", "order")
+    inbox.advance("2h")
+    changes.replay(inbox.engine.operator, events.find(inbox.engine.operator, "shop", "o1"))
+    for batch in islice(iter(inbox.engine.next_batch, None), 10):
+        inbox.processor(batch, inbox.engine.invocation("Processor"))
+    assert (job(inbox, "o1").status, inbox.engine.next_batch()) == ("waiting", None)
+
+
+def test_replayed_jobs_that_wait_for_each_other_in_a_backlog_stop_waking_each_other(inbox, ship):
+    ship(wait_for="order", timeout=60)
+    changes.pause(inbox.engine.operator, "shop")
+    shop(inbox, "o1", "order")
+    shop(inbox, "o2", "order")
+    changes.resume(inbox.engine.operator, "shop")
+    inbox.process()
+    inbox.engine.queue.receive = lambda: None
+    for event_id in ("o1", "o2"):
+        changes.replay(inbox.engine.operator, events.find(inbox.engine.operator, "shop", event_id))
+    for batch in islice(iter(inbox.engine.next_batch, None), 20):
+        inbox.processor(batch, inbox.engine.invocation("Processor"))
+    assert inbox.engine.next_batch() is None
 
 
 def test_erasing_a_person_whose_event_cancelled_a_job_leaves_no_trace_of_them(inbox, remind):

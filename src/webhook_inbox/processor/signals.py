@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from typing import NamedTuple
 
 from webhook_inbox import payload
 from webhook_inbox.api.app import App, Route
@@ -24,6 +25,13 @@ from webhook_inbox.processor.writers import names_of
 from webhook_inbox.runtime import scheduler
 from webhook_inbox.runtime.parallel import fan_out
 from webhook_inbox.runtime.services import Services
+
+
+class _Given(NamedTuple):
+    signal: Signal
+    handler: str
+    by: str
+    """The key of the event that has given the signal."""
 
 
 class Signaller:
@@ -46,7 +54,7 @@ class Signaller:
             by_signal[route.source, route.handler, identities[cue]].append(Occurrence.of(signals.tag(cue), record))
         for (source, handler, identity), new in by_signal.items():
             signal = self._note(signals.for_object(source, handler, identity), new, wait_max)
-            self._tell_registered(signal, handler)
+            self._tell_registered(_Given(signal, handler, record.pk))
         return event
 
     def _identities(self, record: EventRecord, cues: Iterable[Cue]) -> dict[Cue, str]:
@@ -93,20 +101,21 @@ class Signaller:
 
         return self._table.change(self._table.load(blank), note) or latest
 
-    def _tell_registered(self, signal: Signal, handler: str) -> None:
-        registered = (each for each in self._table.under(Registration, signal.pk) if each.since)
+    def _tell_registered(self, given: _Given) -> None:
+        registered = (each for each in self._table.under(Registration, given.signal.pk) if each.since)
         for chunk in chunks(registered, LARGEST_BATCH):
             events = {event.record.pk: event for event in self._table.events(each.event for each in chunk)}
-            fan_out(partial(self._tell, signal, handler, events), chunk)
+            fan_out(partial(self._tell, given, events), chunk)
 
-    def _tell(self, signal: Signal, handler: str, events: dict[str, EventJobs], registration: Registration) -> None:
+    def _tell(self, given: _Given, events: dict[str, EventJobs], registration: Registration) -> None:
         event = events.get(registration.event)
-        if not (event and self._goes_on(signal, handler, event, registration.path)):
+        if not (event and self._goes_on(given, event, registration.path)):
             # This is one try, since a job that has registered again meanwhile has been replayed.
             self._table.put(signals.retire(registration, self._clock()))
 
-    def _goes_on(self, signal: Signal, handler: str, event: EventJobs, path: str) -> bool:
+    def _goes_on(self, given: _Given, event: EventJobs, path: str) -> bool:
         """Cancel or wake the handler's job as the signal asks, and return whether it is still unfinished."""
+        signal, handler, by = given
         route = self._app.routes_for(event.record.source, event.record.type).get(handler)
         # A plain job has registered, and has yet to be written with its handler's name.
         job = next(iter(event.jobs.values())) if event.is_plain else event.jobs.get(handler)
@@ -116,7 +125,7 @@ class Signaller:
         is_its_object = route and route.entity and route.entity.path == path
         if route and is_its_object and not job.is_plain and cancel(self._services, route, event, signal):
             return False
-        if route and (job.is_plain or (route.wait_for and not job.awaited)):
+        if route and (job.is_plain or by in signals.awaited(signal, tags(route.wait_for), job, route.wait_max)):
             self._table.change(job, partial(lifecycle.wake_for_signal, now=self._clock()))
         return True
 

@@ -30,6 +30,9 @@ _SLOW, _SLOW_FOR = 1, 5 * MINUTE
 # If a batch leaves over _FLOOD jobs to the run queue, their handlers are kept off the stream for _FLOODED_FOR seconds.
 # Otherwise each batch of a flood would use up the budget, and hold up fresh events.
 _FLOOD, _FLOODED_FOR = 50, 30
+# A replayed job gives its event's signals again each time that it is woken, in case the last time failed. This limit
+# stops two jobs that wait for each other's events from waking each other for as long as they are in the run queue.
+_MOST_WAKES = 5
 
 
 class StreamReader:
@@ -78,7 +81,7 @@ class StreamReader:
                     [job] = written.jobs.values()
             return job.key, job
 
-        is_new = (job for job in jobs if job.is_plain or (job.replayed_at and not job.spent))
+        is_new = (job for job in jobs if job.is_plain or _is_just_replayed(job))
         cued = {job.key: job for job in is_new if self._app.cued_by(job.source, job.type)}
         given = dict(self._writers.each(give, cued.values()))
         return [given.get(job.key, job) for job in jobs if job.key in given or job.key not in cued]
@@ -146,3 +149,7 @@ class StreamReader:
     def _send(self, messages: list[sqs.Message]) -> None:
         if self._services.queue.send(messages):
             raise ConnectionError("SQS refused some of the batch.")
+
+
+def _is_just_replayed(job: Job) -> bool:
+    return bool(job.replayed_at) and not job.spent and job.wakes <= _MOST_WAKES
