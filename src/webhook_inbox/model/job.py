@@ -51,7 +51,7 @@ class Job(Item, frozen=True, kw_only=True, tag="job"):
     is_plain: bool = False
     """Whether the job is still the folded one that every event arrives with, which records no handler's name.
 
-    It stays so if the default handler takes it with no delay, debounce or limit.
+    It stays so if the default handler takes it with no control but `entity`.
     """
     ends_alone: bool = False
     """Whether the invocation that created the job may end it without writing its event. See `processor.siblings`."""

@@ -76,7 +76,7 @@ def for_object(source: str, handler: str, identity: str) -> Signal:
 
 
 def whole_for(wait_max: float) -> float:
-    """An awaited event may come `wait_max` before a job's event, and a replay of that job waits as long again."""
+    """Return how long an awaited event stays whole: `wait_max` on each side of the job's event, and its retries."""
     return 2 * wait_max + _FOR_RETRIES
 
 
