@@ -109,6 +109,22 @@ def test_a_job_whose_event_comes_just_before_it_is_set_aside_does_not_wait(shop)
     assert shop.ledger.status(fact) == {"default": "done"}
 
 
+def test_a_late_copy_of_a_jobs_arrival_does_not_change_the_event_that_it_has_waited_for(shop):
+    shop.deliver(first := shop.fact("private", "stock"))
+    shop.world.clock.sleep(5)
+    shop.world.queue.enable(False)
+    shop.world.stream.delays = lambda: (0, 50)
+    shop.deliver(fact := shop.fact(type="parcel", plan=["error"]))
+    shop.world.stream.delays = lambda: (0,)
+    shop.world.clock.sleep(5)
+    shop.deliver(shop.fact("private", "stock"))
+    shop.world.clock.sleep(60)
+    shop.world.queue.enable(True)
+    shop.world.clock.sleep(5)
+    job = shop.ledger.jobs[fact.pk]["default"]
+    assert (job.status, job.attempts, job.awaited) == ("done", 2, first.pk)
+
+
 def test_of_two_workers_that_get_one_job_at_once_only_one_runs_it(shop):
     shop.world.queue.delays = lambda: (0, 0)
     shop.deliver(fact := shop.fact(type="long", seconds=1))

@@ -114,7 +114,9 @@ class Attempt:
 
     def _claimed(self, job: Job) -> Job | None:
         for gate in self._gates:
-            job = gate.at_claim(job)
+            if (allowed := gate.at_claim(job)) is None:
+                return None
+            job = allowed
         return lifecycle.claim(job, self._token, self._clock(), self._lease_until, self._route.retry.attempts)
 
     def _release_gates(self, *, handled: bool) -> None:

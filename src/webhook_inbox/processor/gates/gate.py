@@ -152,8 +152,8 @@ class Gate:
         """Decide whether the job may be claimed now."""
         raise NotImplementedError
 
-    def at_claim(self, job: Job) -> Job:
-        """Add to the job what its claim should record."""
+    def at_claim(self, job: Job) -> Job | None:
+        """Add what its claim should record to the job as it now stands, or return None to leave it unclaimed."""
         return job
 
     def before_start(self) -> None:

@@ -42,7 +42,9 @@ class SignalGate(Gate):
             job = self.table.reread(job)
         return Answer.WAIT
 
-    def at_claim(self, job: Job) -> Job:
+    def at_claim(self, job: Job) -> Job | None:
+        if job.awaited != self.ticket.job.awaited:  # This gate was asked about an old copy of the job.
+            return None
         if self.ticket.awaited:
             return replace(job, awaited=self.ticket.awaited[0].pk)
         return job
