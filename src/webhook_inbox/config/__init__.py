@@ -112,6 +112,11 @@ class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """For how many seconds a refused request is kept while an alert says that deliveries may be getting lost."""
     catch_up: CatchUp | None = None
 
+    @property
+    def whole_for(self) -> float:
+        """For how many seconds `mask` and `retention` leave a finished event whole."""
+        return 0 if self.mask else self.retention
+
     def url_for(self, path: str, subpath: str) -> str:
         """Return the URL that the sender called to reach `path` and `subpath`. The source's `url` must be set."""
         url = self.url or ""

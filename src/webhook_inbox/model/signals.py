@@ -80,12 +80,13 @@ def whole_for(wait_max: float) -> float:
     return 2 * wait_max + _FOR_RETRIES
 
 
-def note(signal: Signal, new: Iterable[Occurrence], now: float, wait_max: float) -> Signal | None:
+def note(signal: Signal, new: Iterable[Occurrence], now: float, wait_max: float) -> Signal:
+    """Add the events. If that changes nothing, the signal comes back as it was, so `Table.change` makes no write."""
     events = {*signal.events, *new}
     cues = {each.cue for each in events}
     kept = {each for cue in cues for each in _latest([each for each in events if each.cue == cue])}
     if kept == set(signal.events):
-        return None
+        return signal
     expires = max(signal.expires or 0, int(now + max(KEPT_FOR, whole_for(wait_max))))
     return replace(signal, events=tuple(sorted(kept, key=_arrival, reverse=True)), expires=expires)
 
@@ -115,6 +116,10 @@ def awaited(signal: Signal, cues: Collection[str], job: Job, wait_max: float) ->
     """Return the keys of the events that the job could run with, best first."""
     in_time = [each.pk for each in _others(signal, cues, job) if each.received_at >= job.received_at - wait_max]
     return list(dict.fromkeys(filter(None, (job.awaited, *in_time))))
+
+
+def deadline(job: Job, wait_max: float) -> float:
+    return (job.replayed_at or job.received_at) + wait_max
 
 
 def _others(signal: Signal, cues: Collection[str], job: Job) -> Iterator[Occurrence]:

@@ -49,13 +49,14 @@ class Router:
         if not jobs:
             return []
         paused = self._table.load(Pauses()).sources
-        divided = [job for job in jobs if self._needs_job_items(job)]
-        created = dict(self._writers.each(lambda job: (job.key, self._unfold(job, runs_here)), divided))
+        divided = {job.key: job for job in jobs if self._needs_job_items(job)}
+        created = dict(self._writers.each(lambda job: (job.key, self._unfold(job, runs_here)), divided.values()))
         batch, detours = list[Routed](), list[tuple[Job, Detour]]()
         for arrived in jobs:
-            its_jobs, siblings = [self._assigned(arrived)], None
-            if self._needs_job_items(arrived):
+            if arrived.key in divided:
                 its_jobs, siblings = created.get(arrived.key, ([], None))
+            else:
+                its_jobs, siblings = [self._assigned(arrived)], None
             for job in its_jobs:
                 match self._decide(job, paused):
                     case Detour() as detour:
@@ -66,7 +67,8 @@ class Router:
         return batch
 
     def with_route(self, job: Job) -> Routed | None:
-        if route := self._app.routes_for(job.source, job.type).get(job.handler):
+        route = self._app.route(job.source, job.type, job.handler)
+        if route and not route.is_ignored:
             return Routed(job, route, self._app.limits_of(route))
         return None
 
@@ -172,7 +174,7 @@ class _UnhandledTypes:
         self._note(event.record, ignored)  # The type is noted first, so that no crash can keep it from the owner.
         config, whole_until = self._services.config, 0.0
         source = config.sources[event.record.source]
-        if not ignored and (source.mask or source.retention < retention.WHOLE_FOR):
+        if not ignored and source.whole_for < retention.WHOLE_FOR:
             whole_until = self._clock() + retention.WHOLE_FOR
         return self._services.store.close(event, "unhandled", config, guard, whole_until=whole_until)
 

@@ -85,21 +85,15 @@ class Signaller:
     def _kept_whole(self, event: EventJobs, seconds: float) -> EventJobs:
         """Hold off the source's `mask` and `retention`. If they leave the event whole for long enough, do nothing."""
         record, source = event.record, self._services.config.sources.get(event.record.source)
-        if source and not source.mask and source.retention >= seconds:
+        if source and source.whole_for >= seconds:
             return event
         until = max(record.received_at, *(job.replayed_at or 0 for job in event.jobs.values())) + seconds
         rule = partial(retention.keep_for_waiting_jobs, now=self._clock(), until=until)
         return self._services.store.change_record(event, rule) or event
 
     def _note(self, blank: Signal, new: Sequence[Occurrence], wait_max: float) -> Signal:
-        latest = blank
-
-        def note(signal: Signal) -> Signal | None:
-            nonlocal latest
-            latest = signal
-            return signals.note(signal, new, self._clock(), wait_max)
-
-        return self._table.change(self._table.load(blank), note) or latest
+        note = partial(signals.note, new=new, now=self._clock(), wait_max=wait_max)
+        return self._table.change(self._table.load(blank), note) or blank
 
     def _tell_registered(self, given: _Given) -> None:
         registered = (each for each in self._table.under(Registration, given.signal.pk) if each.since)

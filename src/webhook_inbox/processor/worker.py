@@ -27,7 +27,7 @@ class Worker:
     def take(self, body: str, ends_at: float) -> None:
         keys = sqs.keys_in(body)
         jobs = [job for job in self._table.jobs(keys) if lifecycle.is_startable(job, self._clock() + _LONGEST_EARLY)]
-        if len(keys) > 1:  # The message has come twice. A job that has run since may crash, and has its own message.
+        if len(keys) > 1:  # If the message comes again, a job that has run since may crash, and has its own message.
             jobs = [job for job in jobs if not job.attempts]
         if not jobs:
             return

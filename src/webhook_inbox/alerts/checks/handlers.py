@@ -187,7 +187,7 @@ def unhandled_types(facts: Facts) -> Iterator[Alert | Unchanged]:
 
 
 def _replayable_for(source: Source) -> float:
-    return retention.WHOLE_FOR if source.mask else max(source.retention, retention.WHOLE_FOR)
+    return max(source.whole_for, retention.WHOLE_FOR)
 
 
 def _reminder_due_at(source: Source, told: Told) -> float:

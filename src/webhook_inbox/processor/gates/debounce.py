@@ -115,7 +115,7 @@ class DebounceGate(Gate):
         services, handler = self.ticket.services, self.ticket.job.handler
         source, whole_for = services.config.sources[self.ticket.event.source], settings.longest + WHOLE_FOR
         whole_until = 0.0
-        if source.mask or source.retention < whole_for:
+        if source.whole_for < whole_for:
             whole_until = self.clock() + whole_for
 
         def guard(job: Job) -> Job | None:

@@ -107,7 +107,7 @@ class SignalGate(Gate):
     def _await(self, job: Job, signal: Signal) -> Answer | None:
         route = self.ticket.route
         wanted = " or ".join(map(str, route.wait_for))
-        deadline = (job.replayed_at or job.received_at) + route.wait_max
+        deadline = signals.deadline(job, route.wait_max)
         is_lost = False
         for pk in signals.awaited(signal, tags(route.wait_for), job, route.wait_max):
             record = self.table.get(EventRecord, pk)

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from webhook_inbox.chunks import chunks
-from webhook_inbox.model import lifecycle, rates
+from webhook_inbox.model import lifecycle, rates, signals
 from webhook_inbox.model.codec import DueQueue
 from webhook_inbox.model.control import WatchdogState
 from webhook_inbox.model.job import Job
@@ -54,7 +54,7 @@ def outdated(services: Services, routes: list[dict[str, Any]]) -> list[str]:
             if route := app.route(job.source, job.type, job.handler):
                 row = settings[job.source, job.handler, route.pattern]
                 if job.awaits:
-                    if (job.due_at or 0) > (job.replayed_at or job.received_at) + (row["wait_max"] or 0) + MINUTE:
+                    if (job.due_at or 0) > signals.deadline(job, route.wait_max) + MINUTE:
                         late.add(job.handler)
                 elif job.has_slot:
                     lines[job.handler, job.limits_name, row["rate"]].append(job.starts_at)

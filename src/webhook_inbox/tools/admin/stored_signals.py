@@ -8,6 +8,7 @@ from webhook_inbox.aws.dynamodb.table import LARGEST_BATCH
 from webhook_inbox.chunks import chunks
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.event_jobs import EventJobs
+from webhook_inbox.model.signals import Occurrence
 from webhook_inbox.processor.signals import Signaller
 from webhook_inbox.runtime.parallel import fan_out
 from webhook_inbox.runtime.services import Services
@@ -34,7 +35,7 @@ def record(services: Services, app: App, handler: str | None, to_replay: Sequenc
 
 def _earliest_arrivals(route: Route, record: EventRecord) -> Iterator[tuple[Cue, float]]:
     """Yield each of the route's cues, with the earliest arrival at which an event could count for this one."""
-    occurred_at = int(min(record.occurred_at or record.received_at, record.received_at))
+    occurred_at = Occurrence.of("", record).occurred_at or int(record.received_at)
     yield from ((cue, occurred_at) for cue in route.cancel_on)
     yield from ((cue, record.received_at - route.wait_max) for cue in route.wait_for)
 

@@ -36,8 +36,9 @@ def check(environment: str, as_json: bool) -> None:
         output.table(
             [name.title() for name in columns], [[str(each[name] or "-") for name in columns] for each in shown]
         )
+    in_use = {route["source"] for route in inspection.with_cues(routes)}
     for name in config.sources:
-        if not any(route["source"] == name for route in inspection.with_cues(routes)):
+        if name not in in_use:
             output.note(f"{name} has no handler, so its events are stored and end as unhandled.", "yellow")
     for warning in warnings:
         output.note(warning, "yellow")
@@ -50,7 +51,7 @@ def check(environment: str, as_json: bool) -> None:
 def _kept_whole(route: dict[str, Any], config: Config) -> str | None:
     """Say so if the route's `wait_for` outranks a source's `mask` or `retention`."""
     source, seconds = config.source(route["wait_for"]["source"]), signals.whole_for(route["wait_max"])
-    if not source.mask and source.retention >= seconds:
+    if source.whole_for >= seconds:
         return None
     return (
         f"{route['handler']} waits for {_match(route['wait_for'])}, so those events stay whole for {span(seconds)}, "

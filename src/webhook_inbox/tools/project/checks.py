@@ -58,7 +58,7 @@ def _mistakes(route: Route, config: Config) -> Iterator[str]:
     for option, cues in {"cancel_on": route.cancel_on, "wait_for": route.wait_for}.items():
         yield from (f"{route.label}: {option}: {mistake}" for cue in cues if (mistake := _mistake_in(cue, config)))
     if route.wait_for and (awaited := config.sources.get(route.wait_for[0].source)):
-        whole_for = max(signals.whole_for(route.wait_max), 0 if awaited.mask else awaited.retention)
+        whole_for = max(signals.whole_for(route.wait_max), awaited.whole_for)
         if route.delay > route.wait_max + whole_for:
             yield (
                 f'{route.label}: the awaited event of "{awaited.name}" stays whole for only {span(whole_for)}, so it '
