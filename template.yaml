@@ -75,7 +75,7 @@ Parameters:
     Type: CommaDelimitedList
     Default: ""
   KmsKeyArn:
-    Description: A customer-managed key for the table, the bucket and the secrets.
+    Description: A customer-managed key for the tables, the bucket and the secrets.
     Type: String
     Default: ""
     AllowedPattern: "|arn:[^:]+:kms:.+:key/.+"
@@ -104,6 +104,16 @@ Parameters:
     Default: ""
     AllowedPattern: "|arn:[^:]+:dynamodb:[^/]+/[^/.]+\\.events[^/]*/stream/.+"
     ConstraintDescription: must be the stream ARN of a table named STACK.events-SUFFIX
+  TenantTableExists:
+    Description: Whether to use the table STACK.tenants that a rollback or a deleted stack has left, and create none.
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+  HandlersMayEraseTenants:
+    Description: Whether handlers have ErasurePolicy, with which they can erase any tenant's events.
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
 
 Rules:
   DomainHasCertificate:
@@ -121,6 +131,8 @@ Conditions:
   IsRest: !Equals [!Ref Gateway, rest]
   IsHttp: !Equals [!Ref Gateway, http]
   OwnsTable: !Equals [!Ref RestoredStreamArn, ""]
+  OwnsTenantTable: !Equals [!Ref TenantTableExists, "false"]
+  HandlersErase: !Equals [!Ref HandlersMayEraseTenants, "true"]
   HasEmail: !Not [!Equals [!Ref AlarmEmail, ""]]
   HasDashboard: !Equals [!Ref CreateDashboard, "true"]
   HasHandlerPolicies: !Not [!Equals [!Select [0, !Ref HandlerPolicyArns], ""]]
@@ -171,6 +183,8 @@ Resources:
         - {AttributeName: due_sk, AttributeType: S}
         - {AttributeName: timeline_pk, AttributeType: S}
         - {AttributeName: timeline_sk, AttributeType: "N"}
+        - {AttributeName: tenant_pk, AttributeType: S}
+        - {AttributeName: tenant_sk, AttributeType: "N"}
       KeySchema:
         - {AttributeName: pk, KeyType: HASH}
         - {AttributeName: sk, KeyType: RANGE}
@@ -185,6 +199,11 @@ Resources:
             - {AttributeName: timeline_pk, KeyType: HASH}
             - {AttributeName: timeline_sk, KeyType: RANGE}
           Projection: {ProjectionType: INCLUDE, NonKeyAttributes: [type, key_id]}
+        - IndexName: tenant # Only what has a tenant is in it.
+          KeySchema:
+            - {AttributeName: tenant_pk, KeyType: HASH}
+            - {AttributeName: tenant_sk, KeyType: RANGE}
+          Projection: {ProjectionType: INCLUDE, NonKeyAttributes: [type, key_id]}
       StreamSpecification: {StreamViewType: NEW_IMAGE}
       TimeToLiveSpecification: {AttributeName: expires, Enabled: true}
       PointInTimeRecoverySpecification: {PointInTimeRecoveryEnabled: true}
@@ -192,6 +211,36 @@ Resources:
         - HasKey
         - {SSEEnabled: true, SSEType: KMS, KMSMasterKeyId: !Ref KmsKeyArn}
         - !Ref AWS::NoValue # DynamoDB's own key
+
+  # Tenants' keys are not in the first table, because IAM cannot hide an item from those who read its stream.
+  TenantTable:
+    # checkov:skip=CKV_AWS_119:Set KmsKeyArn for a key of your own.
+    Type: AWS::DynamoDB::Table
+    Condition: OwnsTenantTable
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      TableName: !Sub ${AWS::StackName}.tenants
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions:
+        - {AttributeName: pk, AttributeType: S}
+        - {AttributeName: sk, AttributeType: S}
+        - {AttributeName: due_pk, AttributeType: S}
+        - {AttributeName: due_sk, AttributeType: S}
+      KeySchema:
+        - {AttributeName: pk, KeyType: HASH}
+        - {AttributeName: sk, KeyType: RANGE}
+      GlobalSecondaryIndexes:
+        - IndexName: due
+          KeySchema:
+            - {AttributeName: due_pk, KeyType: HASH}
+            - {AttributeName: due_sk, KeyType: RANGE}
+          Projection: {ProjectionType: INCLUDE, NonKeyAttributes: [since]}
+      PointInTimeRecoverySpecification: {PointInTimeRecoveryEnabled: true}
+      SSESpecification: !If
+        - HasKey
+        - {SSEEnabled: true, SSEType: KMS, KMSMasterKeyId: !Ref KmsKeyArn}
+        - !Ref AWS::NoValue
 
   Bucket:
     # checkov:skip=CKV_AWS_18:Access logs need a second bucket. CloudTrail's data events can audit this one.
@@ -506,6 +555,9 @@ Resources:
                 Condition:
                   ForAllValues:StringLike: {dynamodb:LeadingKeys: ["marker#*", "refusals#*", "candidate#*"]}
               - Effect: Allow
+                Action: dynamodb:GetItem
+                Resource: !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${AWS::StackName}.tenants
+              - Effect: Allow
                 Action: s3:PutObject
                 Resource: [!Sub "${Bucket.Arn}/bodies/*", !Sub "${Bucket.Arn}/spool/*", !Sub "${Bucket.Arn}/quarantine/*"]
               - Effect: Allow
@@ -703,6 +755,16 @@ Resources:
                 Action: [dynamodb:BatchGetItem, dynamodb:GetItem, dynamodb:PutItem, dynamodb:Query, dynamodb:UpdateItem]
                 Resource: !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${AWS::StackName}.events*
               - Effect: Allow
+                Action: [dynamodb:BatchGetItem, dynamodb:GetItem, dynamodb:Query]
+                Resource:
+                  - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${AWS::StackName}.tenants
+                  - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${AWS::StackName}.tenants/index/due
+              - Effect: Allow
+                Action: dynamodb:PutItem
+                Resource: !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${AWS::StackName}.tenants
+                Condition: # It changes no key.
+                  ForAllValues:StringLike: {dynamodb:LeadingKeys: [sources, "erasure#*", "removal#*", "recheck#*"]}
+              - Effect: Allow
                 Action: [s3:DeleteObject, s3:GetObject, s3:ListBucket, s3:PutObject]
                 Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/*"]
               - Effect: Allow
@@ -823,7 +885,9 @@ Resources:
             Condition:
               StringLike:
                 kms:ViaService: dynamodb.*.amazonaws.com
-                kms:EncryptionContext:aws:dynamodb:tableName: !Sub ${AWS::StackName}.events*
+                kms:EncryptionContext:aws:dynamodb:tableName:
+                  - !Sub ${AWS::StackName}.events*
+                  - !Sub ${AWS::StackName}.tenants
           - !If
             - HasKey
             - Effect: Allow
@@ -925,6 +989,9 @@ Resources:
               - !GetAtt RunQueue.Arn
               - !Ref AlarmTopic
           - Effect: Allow
+            Action: [dynamodb:BatchGetItem, dynamodb:GetItem, dynamodb:PutItem, dynamodb:Query]
+            Resource: !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${AWS::StackName}.tenants
+          - Effect: Allow
             Action: secretsmanager:GetSecretValue
             Resource: [!GetAtt KeysSecret.Id, !GetAtt HandlerSecrets.Id, !GetAtt CanarySecret.Id]
           - Effect: Allow
@@ -967,6 +1034,50 @@ Resources:
                 StringLike:
                   kms:ViaService: [dynamodb.*.amazonaws.com, s3.*.amazonaws.com, secretsmanager.*.amazonaws.com]
             - !Ref AWS::NoValue
+
+  TenantPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Add, remove and erase tenants. It can read their keys, and no event.
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:Query]
+            Resource: !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${AWS::StackName}.tenants
+          - Effect: Allow
+            Action: kms:Decrypt
+            Resource: !Sub arn:${AWS::Partition}:kms:${AWS::Region}:*:key/*
+            Condition:
+              StringLike:
+                kms:ViaService: dynamodb.*.amazonaws.com
+                kms:EncryptionContext:aws:dynamodb:tableName: !Sub ${AWS::StackName}.tenants
+
+  ErasurePolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Have a tenant erased. No keys, and no events.
+      Roles: !If [HandlersErase, [!Ref ProcessorRole], !Ref AWS::NoValue]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [dynamodb:GetItem, dynamodb:PutItem]
+            Resource: !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${AWS::StackName}.tenants
+            Condition:
+              ForAllValues:StringLike: {dynamodb:LeadingKeys: ["erasure#*"]}
+          - Effect: Allow
+            Action: dynamodb:Query
+            Resource: !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${AWS::StackName}.tenants
+            Condition:
+              ForAllValues:StringEquals: {dynamodb:LeadingKeys: [sources]}
+          - Effect: Allow
+            Action: kms:Decrypt
+            Resource: !Sub arn:${AWS::Partition}:kms:${AWS::Region}:*:key/*
+            Condition:
+              StringLike:
+                kms:ViaService: dynamodb.*.amazonaws.com
+                kms:EncryptionContext:aws:dynamodb:tableName: !Sub ${AWS::StackName}.tenants
 
   # ---- Alarms ----
 
@@ -1344,6 +1455,12 @@ Outputs:
   OperatorPolicy:
     Description: For people who may also replay, erase and set secrets.
     Value: !Ref OperatorPolicy
+  TenantPolicy:
+    Description: For your own application, to add, remove and erase tenants. It is as sensitive as their keys.
+    Value: !Ref TenantPolicy
+  ErasurePolicy:
+    Description: For code that may only have a tenant erased.
+    Value: !Ref ErasurePolicy
   ProcessorRoleName:
     Description: The role that handlers run as. Attach a policy to it to let them reach your own resources.
     Value: !Ref ProcessorRole

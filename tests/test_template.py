@@ -121,7 +121,8 @@ def test_the_stream_misses_no_event_and_no_record_blocks_it():
 
 def test_the_receiver_has_no_action_that_lists_or_searches_events():
     data = {action for action in actions("ReceiverRole") if action.startswith(("dynamodb", "s3"))}
-    assert data == {"dynamodb:PutItem", "dynamodb:UpdateItem", "s3:PutObject"}
+    assert data == {"dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:UpdateItem", "s3:PutObject"}
+    assert allowing("ReceiverRole", "dynamodb:GetItem")["Resource"]["Fn::Sub"].endswith(".tenants")
     put, update = (allowing("ReceiverRole", f"dynamodb:{verb}Item")["Condition"] for verb in ("Put", "Update"))
     assert put == {"ForAllValues:StringLike": {"dynamodb:LeadingKeys": ["event#*"]}}
     assert update["ForAllValues:StringLike"] == {"dynamodb:LeadingKeys": ["marker#*", "refusals#*", "candidate#*"]}
@@ -181,4 +182,6 @@ def test_no_managed_policy_is_reworded():
         "KeyPolicy": "Use the inbox's KMS key, through the services that hold its data.",
         "ReaderPolicy": "Read the inbox's events and health. No keys, and no changes.",
         "OperatorPolicy": "Run every `inbox` command.",
+        "TenantPolicy": "Add, remove and erase tenants. It can read their keys, and no event.",
+        "ErasurePolicy": "Have a tenant erased. No keys, and no events.",
     }

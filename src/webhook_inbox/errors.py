@@ -7,6 +7,10 @@ class ConfigError(Exception):
     """A mistake in inbox.toml, the handlers or a command's use. Commands exit with 2."""
 
 
+class InvalidInput(ConfigError, ValueError):
+    """A tenant's name or key cannot be used. The message quotes no key, so it can be shown to the customer."""
+
+
 class InboxError(Exception):
     """Something that was asked for could not be done. Commands exit with 1."""
 

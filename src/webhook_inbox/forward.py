@@ -18,7 +18,7 @@ from webhook_inbox.api.retry import PermanentError, RetryLater
 from webhook_inbox.aws.clients import Clients
 from webhook_inbox.config import is_private_url
 from webhook_inbox.errors import ConfigError
-from webhook_inbox.model.item import digest
+from webhook_inbox.model.item import digest, with_tenant
 from webhook_inbox.payload.formats import is_xml
 from webhook_inbox.payload.forms import as_json_value
 from webhook_inbox.runtime import http
@@ -78,7 +78,7 @@ def to_sqs(queue_url: str, *, group: str | None = None) -> Handler:
         if group:
             message["MessageGroupId"] = _group(event, group)
         elif is_fifo:
-            message["MessageGroupId"] = event.source
+            message["MessageGroupId"] = digest(event.source, event.tenant) if event.tenant else event.source
         clients()("sqs").send_message(**message)
 
     return forward_to_sqs
@@ -120,6 +120,8 @@ def _envelope(event: Event[Any]) -> str:
         "idempotency_key": event.idempotency_key,
         "headers": dict(event.headers),
     }
+    if event.tenant:
+        about["tenant"] = event.tenant
     data, beside = _contents(event.body, event.content_type)
     # `data` is already JSON, and is spliced in as text so that its numbers stay as the sender wrote them.
     return f'{json.dumps(about | beside)[:-1]}, "data": {data}}}'.translate(_SQS_ESCAPES)
@@ -187,7 +189,7 @@ def _group(event: Event[Any], path: str) -> str:
     value = payload.find_id(data, path, payload.syntax_of(event.body, event.content_type))
     if not isinstance(value, str | int):
         raise PermanentError(f'The payload has no id at "{path}", which to_sqs names as its group.')
-    return digest(event.source, str(value))
+    return with_tenant(event.tenant, event.source, str(value))
 
 
 def _check_size(service: str, limit: int, text: str) -> None:

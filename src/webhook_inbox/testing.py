@@ -42,6 +42,7 @@ def inbox(
     inbox_project: "Project", monkeypatch: pytest.MonkeyPatch, request: pytest.FixtureRequest
 ) -> Iterator["Inbox"]:
     """An empty inbox with the project's sources and handlers. Handlers' own AWS calls go to its emulator."""
+    from webhook_inbox import client
     from webhook_inbox.processor.invoke import user_code
     from webhook_inbox.tools.local import sandbox
     from webhook_inbox.tools.local.fixture import Inbox
@@ -51,6 +52,7 @@ def inbox(
     warnings.filterwarnings("ignore", SHORT_KEY_WARNING, module="webhook_inbox")
     sandbox.enter(monkeypatch)
     inbox = Inbox(inbox_project)
+    monkeypatch.setattr(client, "clock", inbox.clock)
     sandbox.set_defaults(monkeypatch, inbox.variables)
     user_code.declare({*own_code(inbox_project), request.module.__name__.partition(".")[0]})
     inbox.engine.on_error = partial(_add_to_report, request.node)

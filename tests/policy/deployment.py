@@ -92,7 +92,7 @@ class Deployment:
         role = self._properties(function)["Role"]["Fn::GetAtt"].removesuffix(".Arn")
         policies = [self._named(each["PolicyName"], each) for each in self._properties(role)["Policies"]]
         for name, managed in self._of_type("AWS::IAM::ManagedPolicy").items():
-            if {"Ref": role} in managed.get("Roles", ()):
+            if role in (self.value(managed.get("Roles")) or ()):
                 policies.append(self._named(name, managed))
         return policies
 

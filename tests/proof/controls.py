@@ -22,7 +22,7 @@ class Controls:
     def running(self, fact, job, event):
         app, now, running = self._world.app, self._clock.now, self._running[job.limits_name]
         route = app.route(job.source, job.type, job.handler)
-        interval, concurrency = app.limits_of(route)
+        interval, concurrency, _ = app.limits_of(route)
         since_last = now - self._last_start.get(job.limits_name, 0)
         self._require(since_last >= (interval or 0), "faster than its rate", job)
         self._last_start[job.limits_name] = now

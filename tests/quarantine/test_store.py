@@ -74,7 +74,7 @@ def test_a_quarantine_that_has_been_emptied_is_no_longer_looked_at(inbox, quaran
     table = inbox.engine.operator.table
     assert counters.occupied(table, ["shop", "url"]) == ["shop"]
     inbox.clock.offset += 120
-    quarantine.recount(quarantine.occupancy(), [])
+    quarantine.recount(quarantine.occupancy(), {})
     assert counters.occupied(table, ["shop", "url"]) == []
 
 
@@ -90,10 +90,10 @@ def test_a_request_that_is_readmitted_into_the_spool_counts_as_recovered(inbox, 
 
 
 def test_a_quarantine_that_looks_empty_is_counted_so_only_once_its_last_request_has_had_time_to_land(inbox, quarantine):
-    quarantine.recount(quarantine.occupancy(), [])
+    quarantine.recount(quarantine.occupancy(), {})
     assert quarantine.occupancy().requests == 1
     inbox.clock.offset += LANDED_AFTER
-    quarantine.recount(quarantine.occupancy(), [])
+    quarantine.recount(quarantine.occupancy(), {})
     assert quarantine.occupancy().requests == 0
 
 

@@ -645,6 +645,29 @@ CATALOGUE: dict[str, Entry] = {
         If the message says that some requests are still refused, `inbox quarantine list SOURCE` says why.
         """,
     ),
+    "tenant-refused": Entry(
+        kind="notice",
+        headline="deliveries are refused for {tenants} of {source}",
+        guide="how-to/serve-tenants.md",
+        advice=(
+            "`inbox quarantine list {source} --tenant NAME{option}` says what is wrong. Once the tenant has the right "
+            "key, the deliveries that were kept run by themselves. `inbox tenants list {source} --refused{option}` "
+            "also shows the tenants that earlier messages named."
+        ),
+        explanation="""
+        Tenants that have their own keys are having deliveries refused, most often because a customer has changed a
+        secret or mistyped it. Anyone who knows a tenant's URL can cause this too, so it raises no alarm.
+
+        A message names only tenants that no earlier one has, and a source sends at most one an hour. A tenant is named
+        again only after it has been given a key, or has gone a week without a refusal.
+
+        1. Run `inbox quarantine list SOURCE --tenant NAME`, which says why each delivery is refused.
+        2. Have the customer enter the secret in your application again, or run
+           `inbox secret set SOURCE --tenant NAME`. The refused deliveries then run within two minutes.
+
+        If every tenant is named, the fault is probably yours: check `sender` and `url` in inbox.toml.
+        """,
+    ),
     "oversized": Entry(
         kind="notice",
         headline="a delivery was probably too large to receive",

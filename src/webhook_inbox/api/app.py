@@ -40,11 +40,13 @@ _RATE = r"(?P<starts>\d+(?:\.\d+)?) */ *(?P<periods>\d*) *(?P<unit>s|sec|second|
 
 
 class Limits(NamedTuple):
-    """A handler's rate and concurrency, which all of its routes share across all processors."""
+    """A handler's rates and concurrency, which all of its routes share across all processors."""
 
     interval: float | None = None
     """The least time between the starts of two jobs, in seconds."""
     concurrency: int | None = None
+    tenant_interval: float | None = None
+    """The least time between the starts of two jobs of one tenant."""
 
 
 class Debounce(NamedTuple):
@@ -113,7 +115,7 @@ class App:
     """Holds a project's handlers. `handlers.py` must have one, named `app`.
 
     With `threads` above 1, up to that many events can run side by side in one process. That applies to first attempts,
-    unless their handler has a `rate`, a `concurrency` or a `debounce`.
+    unless their handler has a `rate`, a `tenant_rate`, a `concurrency` or a `debounce`.
     """
 
     def __init__(self, *, threads: int = 1) -> None:
@@ -136,6 +138,7 @@ class App:
         entity: str | tuple[str, str] | None = None,
         name: str = DEFAULT_HANDLER,
         rate: str | None = None,
+        tenant_rate: str | None = None,
         concurrency: int | None = None,
         delay: Duration | None = None,
         debounce: Duration | None = None,
@@ -154,6 +157,7 @@ class App:
         - `name` makes this a separate handler, which runs and retries independently of the others.
         - `rate`, such as `"2/s"`, and `concurrency` limit all of that name's routes together. Without a `name`, they
           limit this source's routes that have none.
+        - `tenant_rate` is such a rate for each tenant. A job passes it first, and then any `rate`.
         - `delay` starts the first attempt that long after the event arrived.
         - `debounce` needs `entity`. Only the object's latest event runs, once no other has come for that long.
         - `debounce_max` is the longest wait for an object whose events keep coming. It defaults to ten times
@@ -185,7 +189,7 @@ class App:
                 route = _with_flows(route, () if cancel_on is None else cancel_on, wait_for, wait_max)
                 for pattern in types or ("*",):
                     self._add(route._replace(pattern=pattern))
-                self._limit(route, _read_limits(rate, concurrency))
+                self._limit(route, _read_limits(rate, concurrency, tenant_rate))
             except ValueError as error:
                 raise ConfigError(f"{_label(function)}: {error}") from None
             return function
@@ -322,20 +326,22 @@ def _with_flows(route: Route, cancel_on: object, wait_for: object, wait_max: Dur
     return route._replace(wait_for=read("wait_for", wait_for), wait_max=longest)
 
 
-def _read_limits(rate: str | None, concurrency: int | None) -> Limits:
+def _read_limits(rate: str | None, concurrency: int | None, tenant_rate: str | None) -> Limits:
     if concurrency is not None and not (type(concurrency) is int and 1 <= concurrency <= MAX_CONCURRENCY):
         raise ValueError(f"concurrency is a whole number from 1 to {MAX_CONCURRENCY}.")
-    return Limits(None if rate is None else _interval(rate), concurrency)
+    return Limits(_interval("rate", rate), concurrency, _interval("tenant_rate", tenant_rate))
 
 
-def _interval(rate: object) -> float:
+def _interval(option: str, rate: object) -> float | None:
     """Return the seconds between two starts at a rate such as "2/s"."""
+    if rate is None:
+        return None
     if found := re.fullmatch(_RATE, str(rate).strip().lower()):
         starts = float(found["starts"])
         periods = int(found["periods"] or 1)
         if starts and periods:
             return seconds(f"{periods}{found['unit'][0]}") / starts
-    raise ValueError(f'rate={rate!r} is not a rate. Write starts and a period: "2/s", "100/m" or "40/10s".')
+    raise ValueError(f'{option}={rate!r} is not a rate. Write starts and a period: "2/s", "100/m" or "40/10s".')
 
 
 def _read_wait(option: str, value: Duration | None) -> float:

@@ -36,6 +36,8 @@ class Event(Generic[Data]):
     """The sender's id for the event, by which duplicates are recognised."""
     type: str
     """The sender's type for the event, such as "invoice.paid"."""
+    tenant: str | None = None
+    """The name of the customer whose event this is, or None if the source has no tenants or the event names none."""
     origin: str
     """How the event came in: "delivery", "quarantine", "catch-up" or "ingest"."""
     body: bytes

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from webhook_inbox.aws.clients import Clients
+from webhook_inbox.model.item import digest
 
 # SendMessageBatch takes at most this many messages.
 BATCH = 10
@@ -32,7 +33,7 @@ class RunQueue:
             {
                 "Id": str(number),
                 "MessageBody": " ".join(keys),
-                "MessageGroupId": group[:_LONGEST_GROUP],
+                "MessageGroupId": group if len(group) <= _LONGEST_GROUP else digest(group),
                 "DelaySeconds": delay,
             }
             for number, (keys, group, delay) in enumerate(messages)

@@ -117,15 +117,5 @@ def stored(services: Services, source: str, ids: Iterable[str]) -> dict[str, Eve
 
 def missing(services: Services, source: Source, events: Sequence[ExtractedEvent]) -> list[ExtractedEvent]:
     """Return the events that the inbox lacks, oldest first."""
-    sender = source.sender
-    known = stored(services, source.name, (str(event.id) for event in events))
-
-    def is_known(event: ExtractedEvent) -> bool:
-        first = known.get(str(event.id))
-        return first is not None and not ingestion.is_another_event(sender, event, first)
-
-    # An event whose id was taken by another event was stored under a longer id. The other may have expired since.
-    lacking = [(event, ingestion.longer_id(sender, event)) for event in events if not is_known(event)]
-    renamed = stored(services, source.name, (longer for _, longer in lacking))
-    found = traces.without_traced(services, source, [event for event, longer in lacking if longer not in renamed])
+    found = traces.without_traced(services, source, ingestion.lacking(services, source, events))
     return sorted(found, key=lambda event: event.occurred_at or 0)

@@ -4,6 +4,7 @@ import hashlib
 import ipaddress
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta, tzinfo
+from typing import Literal
 from urllib.parse import SplitResult, urlsplit
 
 import msgspec
@@ -111,6 +112,12 @@ class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):
     longest_quarantine: float | None = None
     """For how many seconds a refused request is kept while an alert says that deliveries may be getting lost."""
     catch_up: CatchUp | None = None
+    tenants: Literal["shared-key", "own-keys"] | None = None
+
+    @property
+    def has_tenant_keys(self) -> bool:
+        """Whether each tenant has its own keys and its own URL. The source then has neither."""
+        return self.tenants == "own-keys"
 
     @property
     def whole_for(self) -> float:
@@ -137,6 +144,10 @@ class Config(Struct, frozen=True, kw_only=True):
             known = ", ".join(self.sources) or "none"
             raise ConfigError(f'inbox.toml has no source "{name}".{suggest(name, self.sources)} It has: {known}.')
         return self.sources[name]
+
+    @property
+    def has_tenants(self) -> bool:
+        return any(source.tenants for source in self.sources.values())
 
     def digest(self) -> str:
         """Return a hash of the configuration, by which a deployed one is compared with the local one."""

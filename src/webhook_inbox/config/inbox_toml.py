@@ -4,11 +4,12 @@ import re
 from collections.abc import Callable, Iterable
 from datetime import date
 from functools import partial
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlsplit
 from zoneinfo import available_timezones
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from webhook_inbox import payload, units
 from webhook_inbox.config import (
@@ -69,6 +70,7 @@ class _SourceTable(Struct, forbid_unknown_fields=True):
     mask: Texts = ()
     quarantine: Any = None
     catch_up: Any = False
+    tenants: Any = False
 
 
 def read(table: TomlTable) -> dict[str, Config]:
@@ -110,6 +112,11 @@ def _source(name: str, merged: TomlTable, own: dict[str, TomlTable]) -> Source:
     if merged.get("keep") == []:
         raise ValueError("keep: an empty list is ambiguous. Name the fields to keep, or remove it to keep all.")
     sender = catalogue.resolve(table.sender.strip(), overrides, own)
+    tenants = _get(table, "tenants", partial(_tenants, sender=sender, has_catch_up=bool(table.catch_up)))
+    if tenants != "shared-key":
+        if "tenant" in overrides:
+            raise ValueError('tenant: this field is read only with tenants = "shared-key". Add that, or remove it.')
+        sender = _without_tenant(sender)
     field_path = partial(_field_path, sender)
     retention = _get(table, "retention", _duration)
     quarantine_span = partial(_quarantine, sender=sender, retention=retention, has_keep=bool(table.keep))
@@ -128,7 +135,37 @@ def _source(name: str, merged: TomlTable, own: dict[str, TomlTable]) -> Source:
         quarantine=kept_for,
         longest_quarantine=_longest_quarantine(table.quarantine, kept_for, retention),
         catch_up=catch_up.read(table.catch_up, sender),
+        tenants=tenants,
     )
+
+
+def _tenants(value: object, sender: Sender, *, has_catch_up: bool) -> Literal["shared-key", "own-keys"] | None:
+    if value is False:
+        return None
+    if has_catch_up:
+        raise ValueError("catch-up could not tell whose events it lists. Remove catch_up from this source.")
+    match re.sub(r"[\s_]", "-", str(value).strip().lower()):
+        case "shared-key" if all(scheme.tenant for scheme in sender.schemes):
+            return "shared-key"
+        case "shared-key":
+            raise ValueError(
+                f'{sender.name} does not declare where an event names its tenant. Add a line such as tenant = "body:'
+                'account_id". If each customer has a secret of their own, write tenants = "own-keys".'
+            )
+        case "own-keys" if any(scheme.signer for scheme in sender.schemes):
+            raise ValueError(
+                f"{sender.name} signs for all its customers with one key, which the receiver has to fetch. Write "
+                'tenants = "shared-key", and name the field with a line such as tenant = "body:account_id".'
+            )
+        case "own-keys":
+            return "own-keys"
+    raise ValueError(
+        'write "shared-key" if one secret signs for all your customers, or "own-keys" if each has its own.'
+    )
+
+
+def _without_tenant(sender: Sender) -> Sender:
+    return replace(sender, tenant=(), variants=tuple(map(_without_tenant, sender.variants)))
 
 
 def _hours(table: _SourceTable) -> Hours | None:

@@ -6,7 +6,7 @@ The model has plain fields. The stored spellings differ from them in these ways,
 - A folded job is plain unless the item has its handler's `name`.
 - An event's origin is packed into `key_id`, and a run of catch-up is a canary whose `key_id` is "catch-up".
 - The status `cancelled` is `discarded` with the attribute `is_cancelled`.
-- A paused job is one in the lane "held".
+- A paused job is one in the lane "held". A parked one is in that lane too, in a partition of its tenant's own.
 - A result that is not kept is "null" followed by a space.
 - A lease's first holder is in `claim` and `lease_until`, and the rest are in `others`.
 """
@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, Self, TypeVar, cast
 import msgspec
 
 from webhook_inbox.model.event import EventRecord, Origin
-from webhook_inbox.model.item import Item
+from webhook_inbox.model.item import Item, tenant_partition
 from webhook_inbox.model.job import DEFAULT_HANDLER, Job, Lane
 from webhook_inbox.model.leases import Lease, StepMark
 from webhook_inbox.model.statuses import OPEN
@@ -35,7 +35,9 @@ _READMITTED = "quarantine:"
 _NOT_KEPT = "null "
 
 # These attributes are worked out from the others on each write.
-_DERIVED = {"sk", "kind", "v", "due_pk", "due_sk", "since", "timeline_pk", "timeline_sk", "is_cancelled"}
+_DERIVED = {"sk", "kind", "v", "since", "is_cancelled"} | {
+    f"{index}_{key}" for index in ("due", "timeline", "tenant") for key in ("pk", "sk")
+}
 # These attributes are read into fields of other names.
 _RESPELT: dict[type[Item], set[str]] = {
     EventRecord: {"jobs", "name", *Job.__struct_fields__},
@@ -52,32 +54,41 @@ class DueQueue(NamedTuple):
     source: str
     handler: str | None = None
     """None for events that have a plain job, and empty for the payloads of other events."""
-    is_folded: bool = False
-    """Whether the queue has the handler's folded jobs. Those that have items of their own are in a second queue."""
+    is_format_3: bool = False
+    """Whether the queue has what 0.2.0 must not meet. The handler's other jobs are in a second queue."""
+
+    @classmethod
+    def for_tenants(cls, lane: Lane, source: str) -> Self:
+        return cls(lane, source, is_format_3=True)
 
     @classmethod
     def of(cls, due_sk: str) -> Self:
         lane, name, _ = due_sk.split("#")
-        is_folded = lane.startswith(_NEW_LANE) and _LANE_OF_JOB_ITEM not in lane
+        is_format_3 = lane.startswith(_NEW_LANE)
         lane = lane.removeprefix(_NEW_LANE).removeprefix(_LANE_OF_JOB_ITEM)
         if lane == _PAUSED_LANE:
             lane = "paused"
         source, slash, handler = name.partition("/")
-        return cls(cast(Lane, lane), source, handler if slash else None, is_folded)
+        return cls(cast(Lane, lane), source, handler if slash else None, is_format_3)
 
     @property
     def prefix(self) -> str:
         lane = _PAUSED_LANE if self.lane == "paused" else self.lane
+        if self.is_format_3:
+            lane = _NEW_LANE + lane
+        elif self.handler is not None:
+            lane = _LANE_OF_JOB_ITEM + lane
         if self.handler is None:
             return f"{lane}#{self.source}#"
-        if not self.is_folded:
-            lane = _LANE_OF_JOB_ITEM + lane
-        if self.is_folded or self.lane == "awaiting":
-            lane = _NEW_LANE + lane
         return f"{lane}#{self.source}/{self.handler}#"
 
     def key(self, time: float) -> str:
         return f"{self.prefix}{int(time * 1000):014d}"
+
+
+def due_keys(queue: DueQueue, time: float, since: float = 0) -> Fields:
+    """Return the attributes that put an item that is about one tenant in the due index. One shard has them all."""
+    return {"due_pk": "0", "due_sk": queue.key(time), "since": since}
 
 
 # Writing
@@ -156,19 +167,21 @@ def _of_lease(lease: Lease) -> Fields:
 def _index_keys(item: Item) -> Fields:
     match item:
         case Job(folded_into=EventRecord() as record):
-            cleanup = DueQueue("cleanup", record.source, None if item.is_plain else "", is_folded=True)
+            cleanup = DueQueue("cleanup", record.source, None if item.is_plain else "", item.version == 3)
             return _event_keys(record, item.since, cleanup) | _job_keys(item)
         case Job():
             return _job_keys(item)
         case EventRecord():
-            return _event_keys(item, item.received_at, DueQueue("cleanup", item.source, ""))
-    return {}
+            return _event_keys(item, item.received_at, DueQueue("cleanup", item.source, "", item.version == 3))
+    return item.index_keys()
 
 
 def _event_keys(record: EventRecord, since: float, cleanup: DueQueue) -> Fields:
     keys: Fields = {}
     if record.loss != "imported":  # An imported id is not traffic.
         keys |= {"timeline_pk": f"{record.source}#{record.shard}", "timeline_sk": record.received_at}
+    if record.tenant and record.loss not in ("imported", "erased"):
+        keys |= {"tenant_pk": tenant_partition(record.source, record.tenant), "tenant_sk": record.received_at}
     if record.cleanup_at:
         keys |= {"due_pk": str(record.shard), "due_sk": cleanup.key(record.cleanup_at), "since": since}
     return keys
@@ -177,10 +190,13 @@ def _event_keys(record: EventRecord, since: float, cleanup: DueQueue) -> Fields:
 def _job_keys(job: Job) -> Fields:
     if not (job.lane and job.due_at):
         return {}
-    queue = DueQueue(job.lane, job.source, job.handler, is_folded=bool(job.folded_into))
+    if job.parked and job.tenant:
+        keys = due_keys(DueQueue.for_tenants("paused", job.source), job.due_at, job.since)
+        return keys | {"due_pk": tenant_partition(job.source, job.tenant)}
+    queue = DueQueue(job.lane, job.source, job.handler, job.version == 3 or job.awaits)
     # A job that is claimed straight from its arrival keeps that entry, since moving it would cost two index writes.
     if job.is_plain or (job.folded_into and job.status == "processing" and not job.woken_at):
-        queue = DueQueue(job.lane, job.source)
+        queue = DueQueue(job.lane, job.source, is_format_3=job.tenant is not None)
     return {"due_pk": str(job.shard), "due_sk": queue.key(job.due_at), "since": job.since}
 
 

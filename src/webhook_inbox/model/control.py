@@ -55,6 +55,8 @@ class WatchdogState(Item, frozen=True, kw_only=True, tag="watch"):
     canary: CanaryState = CanaryState()
     bodies_checked_to: str = ""
     spool_read_to: tuple[str, int] | None = None
+    has_had_tenants: bool = False
+    """Whether any source ever had tenants, who may still have to be erased."""
 
 
 class Policy(Struct, frozen=True):

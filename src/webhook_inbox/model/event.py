@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from webhook_inbox.model.item import Item, digest
+from webhook_inbox.model.item import Item, with_tenant
 from webhook_inbox.model.statuses import Status
 
 Origin = Literal["delivery", "quarantine", "catch-up", "ingest"]
@@ -21,6 +21,10 @@ class EventRecord(Item, frozen=True, kw_only=True, tag="event"):
     shard: int
     type: str = ""
     occurred_at: float | None = None
+    tenant: str | None = None
+    """None if the source had no tenants when the event arrived, and empty if it had but the event names none."""
+    key_has_tenant: bool = False
+    """Whether `pk` comes from the tenant too. It does if the tenant has its own keys, or another tenant had the id."""
     origin: Origin = "delivery"
     key_id: str = ""
     """The id of the key that verified the event's delivery."""
@@ -55,17 +59,33 @@ class EventRecord(Item, frozen=True, kw_only=True, tag="event"):
 
     @property
     def version(self) -> int:
+        if self.tenant is not None:
+            return 3
         return 2 if self.job_items else 1
 
     @property
     def idempotency_key(self) -> str:
-        return self.pk.rpartition("#")[2]
+        return idempotency_key_of(self.pk, self.tenant)
 
 
-def event_key(source: str, event_id: str) -> str:
-    return f"event#{source}#{digest(source, event_id)}"
+def idempotency_key_of(pk: str, tenant: str | None) -> str:
+    of_event = pk.rpartition("#")[2]
+    return of_event if tenant is None else with_tenant(tenant, of_event)
 
 
-def new_event(source: str, event_id: str, now: float, shards: int) -> EventRecord:
-    pk = event_key(source, event_id)
-    return EventRecord(pk=pk, source=source, id=event_id, received_at=round(now, 3), shard=int(pk[-4:], 16) % shards)
+def event_key(source: str, event_id: str, tenant: str | None = None) -> str:
+    return f"event#{source}#{with_tenant(tenant, source, event_id)}"
+
+
+def new_event(source: str, event_id: str, now: float, shards: int, tenant: str | None = None) -> EventRecord:
+    """A `tenant` that is given here is part of the event's key."""
+    pk = event_key(source, event_id, tenant)
+    return EventRecord(
+        pk=pk,
+        source=source,
+        id=event_id,
+        received_at=round(now, 3),
+        shard=int(pk[-4:], 16) % shards,
+        tenant=tenant,
+        key_has_tenant=tenant is not None,
+    )

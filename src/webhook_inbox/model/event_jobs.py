@@ -68,9 +68,9 @@ class IncomingEvent(Struct, frozen=True):
     """When the event left the quarantine, so that its time there does not count as a backlog."""
 
 
-def imported(source: str, event_id: str, now: float, shards: int) -> EventJobs:
+def imported(source: str, event_id: str, now: float, shards: int, tenant: str | None = None) -> EventJobs:
     """Make the tombstone of an event that another endpoint has handled."""
-    record = replace(new_event(source, event_id, now, shards), loss="imported", status="done", finished_at=now)
+    record = replace(new_event(source, event_id, now, shards, tenant), loss="imported", status="done", finished_at=now)
     event = EventJobs.new(retention.start(record, now, retention=0))
     return _each(event, lambda job: replace(job, reason=IMPORTED)) or event
 
@@ -82,6 +82,7 @@ def _new_job(record: EventRecord, handler: str) -> Job:
         received_at=record.received_at,
         shard=record.shard,
         type=record.type,
+        tenant=record.tenant,
         handler=handler,
         status="received",
     )

@@ -20,6 +20,16 @@ def digest(*parts: str) -> str:
     return hashlib.sha256(joined.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
+def with_tenant(tenant: str | None, *parts: str) -> str:
+    """Hash the parts of a key so that no two tenants share it. Without a tenant, this is `digest`."""
+    return digest(*parts) if tenant is None else digest(digest(*parts), tenant)
+
+
+def tenant_partition(source: str, tenant: str, *, of_remains: bool = False) -> str:
+    """Name an index's partition for one tenant. Its remains are its signals and kept results, which outlast events."""
+    return f"{source}#{tenant}#remains" if of_remains else f"{source}#{tenant}"
+
+
 class Item(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind"):
     pk: str
     rev: str = ""
@@ -37,6 +47,10 @@ class Item(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kin
     def version(self) -> int:
         """The lowest format version that can express this item."""
         return 1
+
+    def index_keys(self) -> dict[str, object]:
+        """Return the attributes that put the item in an index. `codec` works out those of events and jobs."""
+        return {}
 
     def refreshed(self, stored: Self) -> Self | None:
         """Return this item as it stands now that another writer has left `stored`, or None if that is another item."""

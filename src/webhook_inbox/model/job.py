@@ -5,12 +5,18 @@ from typing import Literal, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from webhook_inbox.model.event import EventRecord
+from webhook_inbox.model.event import EventRecord, idempotency_key_of
 from webhook_inbox.model.item import ONLY_ITEM, Item, digest
 from webhook_inbox.model.statuses import TIMED, Status
 
-Lane = Literal["ready", "retry", "scheduled", "awaiting", "limited", "paused", "failed", "cleanup"]
-"""A part of the due index. Each handler of each source has its own queue in each lane. Only events are in `cleanup`."""
+Lane = Literal[
+    "ready", "retry", "scheduled", "awaiting", "limited", "paused", "failed", "cleanup",
+    "tenant-paused", "tenant-resumed", "tenant-refused", "tenant-quarantine", "tenant-request",
+]  # fmt: skip
+"""A part of the due index. Each handler of each source has its own queue in each lane of jobs.
+
+Events are in `cleanup`. The last five lanes have items that are each about one tenant, in one queue for each source.
+"""
 
 Outcome = Literal["done", "error", "permanent", "timeout", "deferred", "lapsed"]
 
@@ -36,12 +42,13 @@ class Step(Struct, frozen=True, omit_defaults=True):
 
 
 class Job(Item, frozen=True, kw_only=True, tag="job"):
-    """A job has its event's `pk`, `source`, `received_at`, `shard` and `type`."""
+    """A job has its event's `pk`, `source`, `received_at`, `shard`, `type` and `tenant`."""
 
     source: str
     received_at: float
     shard: int
     type: str = ""
+    tenant: str | None = None
     handler: str
     folded_into: EventRecord | None = None
     """The event, if this job is "folded", which means stored in the event's own item and not in a separate one.
@@ -61,10 +68,14 @@ class Job(Item, frozen=True, kw_only=True, tag="job"):
     """Why the job has that status, for people to read. It may name an event, and never quotes a payload or an error."""
     paused: bool = False
     """Whether the job waits for an operator to resume it."""
+    parked: bool = False
+    """Whether it is the job's tenant that is paused. Such a job is due only where the watchdog does not look."""
     limited: bool = False
     """Whether the job waits for a turn under its handler's `concurrency`."""
     has_slot: bool = False
-    """Whether the job has reserved a start, at `ready_at`, under its handler's `rate`."""
+    """Whether the job has reserved a start, at `ready_at`, under its handler's `rate` or `tenant_rate`."""
+    in_tenant_line: bool = False
+    """Whether that start is under `tenant_rate`, so that the job has yet to reserve one under `rate`."""
 
     due_at: float | None = None
     """When the watchdog next looks at the job."""
@@ -121,6 +132,8 @@ class Job(Item, frozen=True, kw_only=True, tag="job"):
 
     @property
     def version(self) -> int:
+        if self.tenant is not None:
+            return 3
         if self.is_plain:
             return 1
         return 3 if self.folded_into else 2
@@ -147,7 +160,7 @@ class Job(Item, frozen=True, kw_only=True, tag="job"):
 
     @property
     def idempotency_key(self) -> str:
-        of_event = self.pk.rpartition("#")[2]
+        of_event = idempotency_key_of(self.pk, self.tenant)
         if self.handler == DEFAULT_HANDLER:
             return of_event
         return digest(of_event, self.handler)
@@ -156,6 +169,11 @@ class Job(Item, frozen=True, kw_only=True, tag="job"):
     def keyed_steps(self) -> set[str]:
         """The steps with a key that the job has run or skipped, each as NAME#HASH."""
         return {*self.skipped, *(slot for slot, step in self.steps.items() if step.shared)}
+
+    @property
+    def keyed_steps_run(self) -> list[tuple[str, str]]:
+        """The name and the hash of each step with a key that the job has run itself."""
+        return [slot.rpartition("#")[::2] for slot, step in self.steps.items() if step.shared]
 
     @property
     def limits_name(self) -> str:

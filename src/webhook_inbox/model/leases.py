@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook_inbox.model.event import EventRecord
-from webhook_inbox.model.item import Item, digest
+from webhook_inbox.model.item import Item, digest, tenant_partition, with_tenant
 from webhook_inbox.model.job import DEFAULT_HANDLER, Step
 from webhook_inbox.units import DAY, HOUR
 
@@ -68,10 +68,20 @@ class StepMark(Lease, frozen=True, kw_only=True, tag="lock"):
     """The step's name, which is stored only with `kept`."""
     kept: Step | None = None
     """The result, if the handler passed `keep_result`."""
+    tenant: str | None = None
+    received_at: float = 0
+    """When the event in `done_by` arrived. This is stored only with a tenant, whose erasure compares it."""
 
     @property
     def version(self) -> int:
+        if self.tenant is not None:
+            return 3
         return 2 if self.kept else 1
+
+    def index_keys(self) -> dict[str, object]:
+        if not (self.tenant and self.kept):
+            return {}
+        return {"tenant_pk": tenant_partition(self.source, self.tenant, of_remains=True), "tenant_sk": self.received_at}
 
     @property
     def is_done(self) -> bool:
@@ -134,11 +144,13 @@ def forget(lease: L, waiter: Waiter) -> L:
 # The order of an object's events
 
 
-def for_entity(source: str, kind: str, identity: str, handler: str = DEFAULT_HANDLER) -> EntityLease:
+def for_entity(
+    source: str, kind: str, identity: str, handler: str = DEFAULT_HANDLER, tenant: str | None = None
+) -> EntityLease:
     parts = [source, kind, identity]
     if handler != DEFAULT_HANDLER:
         parts.append(handler)
-    return EntityLease(pk=f"lock#object#{digest(*parts)}")
+    return EntityLease(pk=f"lock#object#{with_tenant(tenant, *parts)}")
 
 
 def is_ahead(occurred_at: float, now: float) -> bool:
@@ -175,17 +187,21 @@ def step_hash(name: str, key: str) -> str:
     return digest(name, key)
 
 
-def for_step(step_hash: str, source: str) -> tuple[StepMark, StepMark]:
+def for_step(step_hash: str, source: str, tenant: str | None = None) -> tuple[StepMark, StepMark]:
     """Return the two marks that a step with a key may use: the one that all sources share, and this source's own.
 
     The first source to run the step takes the shared mark, and any other source takes its own. So a key that only one
-    source uses costs one item, and `across_sources` looks only at the shared mark.
+    source uses costs one item, and `across_sources` looks only at the shared mark. Each tenant has its own two.
     """
+    if tenant is not None:
+        step_hash = with_tenant(tenant, step_hash)
     return StepMark(pk=f"lock#step#{step_hash}"), StepMark(pk=f"lock#step#{digest(source, step_hash, '')}")
 
 
 def complete(mark: StepMark, event: EventRecord, handler: str, awaited: bool) -> StepMark:
     """Mark the step as done. The mark never expires, since the step must run only once for its key."""
+    if event.tenant is not None:
+        mark = replace(mark, tenant=event.tenant, received_at=event.received_at)
     return replace(mark, done_by=event.pk, handler=handler, reopened=False, awaited=awaited, expires=None)
 
 

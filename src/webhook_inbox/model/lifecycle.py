@@ -53,6 +53,13 @@ def pause(job: Job, now: float) -> Job | None:
     return None
 
 
+def park(job: Job, now: float) -> Job | None:
+    """Set the job aside until its tenant is resumed."""
+    if paused := pause(job, now):
+        return replace(paused, parked=True, reason="its tenant is paused")
+    return None
+
+
 def has_unfinished_attempts(job: Job) -> bool:
     return bool(job.history) and job.history[-1].outcome != "done"
 
@@ -76,12 +83,13 @@ def wait_for_event(job: Job, until: float, reason: str) -> Job:
     return replace(_out_of_line(job), status="waiting", reason=reason, awaits=True, due_at=until, wakes=0)
 
 
-def schedule(job: Job, now: float, at: float, reason: str, *, has_slot: bool = False) -> Job | None:
+def schedule(
+    job: Job, now: float, at: float, reason: str, *, has_slot: bool = False, in_tenant_line: bool = False
+) -> Job | None:
     if not is_startable(job, now):
         return None
-    return replace(
-        job, status="scheduled", reason=reason, has_slot=has_slot, due_at=at, ready_at=at, woken_at=now, wakes=0
-    )
+    job = replace(job, has_slot=has_slot, in_tenant_line=in_tenant_line)
+    return replace(job, status="scheduled", reason=reason, due_at=at, ready_at=at, woken_at=now, wakes=0)
 
 
 def retime(job: Job, now: float) -> Job | None:
@@ -93,7 +101,7 @@ def retime(job: Job, now: float) -> Job | None:
 
 def _out_of_line(job: Job) -> Job:
     """Give up the job's place under a rate or a concurrency limit."""
-    return replace(job, has_slot=False, limited=False)
+    return replace(job, has_slot=False, in_tenant_line=False, limited=False)
 
 
 def is_queued(job: Job) -> bool:
@@ -120,7 +128,7 @@ def wake(job: Job, now: float) -> Job | None:
         if job.spent >= job.allowed:
             return fail(job, now, "its last attempt never reported back")
     if job.lane in ("paused", "limited", "awaiting"):  # Time spent in these waits does not count as a backlog.
-        job = replace(job, ready_at=now, awaits=False)
+        job = replace(job, ready_at=now, awaits=False, parked=False)
     due_at = now + _wake_delay(job.wakes)
     return replace(job, status="received", reason="", paused=False, woken_at=now, wakes=job.wakes + 1, due_at=due_at)
 
@@ -262,7 +270,7 @@ def if_open(job: Job) -> Job | None:
 
 def finish(job: Job, status: Status, now: float, reason: str = "") -> Job:
     """End the job. Only a replay can start it again."""
-    job = replace(job, paused=False, awaits=False, claim=None, allowed=0, spent=0, due_at=None)
+    job = replace(job, paused=False, parked=False, awaits=False, claim=None, allowed=0, spent=0, due_at=None)
     return replace(job, status=status, reason=reason, finished_at=now)
 
 
@@ -276,6 +284,7 @@ def restart(job: Job, now: float, *, fresh: bool, step: str | None = None) -> Jo
         status="received",
         reason="",
         paused=False,
+        parked=False,
         signal="",
         awaited="",
         replayed_at=now,

@@ -9,7 +9,8 @@ import math
 from msgspec.structs import replace
 
 from webhook_inbox.model.item import Format2Item
-from webhook_inbox.units import MINUTE
+from webhook_inbox.model.job import Job
+from webhook_inbox.units import DAY, MINUTE
 
 # Starts are this much further apart than the rate asks, since a process wakes a moment after its time.
 _START_SPACING = 1.01
@@ -37,6 +38,16 @@ def for_handler(limits_name: str) -> Rate:
     return Rate(pk=f"rate#{limits_name}")
 
 
+def for_tenant(job: Job) -> Rate:
+    """Return the item of the job's `tenant_rate`. It has `expires`, since tenants come and go."""
+    return Rate(pk=f"rate#{job.limits_name}#{job.tenant}", expires=1)
+
+
+def line_of(job: Job) -> Rate:
+    """Return the item in which the job has its slot."""
+    return for_tenant(job) if job.in_tenant_line else for_handler(job.limits_name)
+
+
 def reserve(rate: Rate, interval: float, now: float, count: int) -> tuple[Rate, list[float]]:
     """Reserve `count` slots: first those that were given back, and then at the end of the line.
 
@@ -56,7 +67,7 @@ def reserve(rate: Rate, interval: float, now: float, count: int) -> tuple[Rate, 
         if start + spacing <= end + _ROUNDING:
             gaps.append((start, end))
     next_slot, _ = gaps.pop()
-    return replace(rate, next_slot=next_slot, gaps=tuple(gaps)), slots
+    return _kept_past(replace(rate, next_slot=next_slot, gaps=tuple(gaps)), next_slot), slots
 
 
 def give_back(rate: Rate, slot: float, now: float) -> Rate | None:
@@ -83,4 +94,10 @@ def earliest_start(rate: Rate, interval: float) -> float:
 
 def start(rate: Rate, interval: float, not_before: float, not_after: float) -> Rate | None:
     at = max(earliest_start(rate, interval), not_before)
-    return replace(rate, last_start=at) if at <= not_after else None
+    return _kept_past(replace(rate, last_start=at), at + interval) if at <= not_after else None
+
+
+def _kept_past(rate: Rate, moment: float) -> Rate:
+    if rate.expires is None:
+        return rate
+    return replace(rate, expires=max(rate.expires, int(moment + DAY)))

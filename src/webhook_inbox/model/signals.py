@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook_inbox.model.event import EventRecord
-from webhook_inbox.model.item import Format3Item, digest
+from webhook_inbox.model.item import Format3Item, digest, tenant_partition, with_tenant
 from webhook_inbox.model.job import Job
 from webhook_inbox.model.retention import REMEMBERED_FOR
 from webhook_inbox.units import DAY
@@ -50,6 +50,13 @@ class Signal(Format3Item, frozen=True, kw_only=True, tag="signal"):
 
     events: tuple[Occurrence, ...] = ()
     """Latest arrival first."""
+    tenant: str | None = None
+
+    def index_keys(self) -> dict[str, object]:
+        if not (self.tenant and self.events):
+            return {}
+        partition = tenant_partition(self.pk.split("#")[1], self.tenant, of_remains=True)
+        return {"tenant_pk": partition, "tenant_sk": self.events[-1].received_at}
 
 
 class Registration(Format3Item, frozen=True, kw_only=True, tag="registration"):
@@ -71,8 +78,8 @@ def tag(cue: Iterable[str]) -> str:
     return digest(*cue)[:12]
 
 
-def for_object(source: str, handler: str, identity: str) -> Signal:
-    return Signal(pk=f"signal#{digest(source, handler, identity)}")
+def for_object(source: str, handler: str, identity: str, tenant: str | None = None) -> Signal:
+    return Signal(pk=f"signal#{source}#{with_tenant(tenant, handler, identity)}", tenant=tenant)
 
 
 def whole_for(wait_max: float) -> float:
@@ -124,6 +131,12 @@ def deadline(job: Job, wait_max: float) -> float:
 
 def _others(signal: Signal, cues: Collection[str], job: Job) -> Iterator[Occurrence]:
     return (each for each in signal.events if each.cue in cues and each.pk != job.pk)
+
+
+def erase(signal: Signal, until: float) -> Signal | None:
+    """Forget the events that had arrived by that time."""
+    later = tuple(each for each in signal.events if each.received_at > until)
+    return replace(signal, events=later) if later != signal.events else None
 
 
 def forget_cause(job: Job) -> Job | None:

@@ -12,7 +12,7 @@ from webhook_inbox.errors import InboxError
 T = TypeVar("T")
 
 # This release reads each kind of thing up to this version.
-LATEST = {"item": 3, "spool object": 1, "secret": 1}
+LATEST = {"item": 3, "spool object": 3, "secret": 1}
 
 UPGRADE = "Install the newer library: `make setup` does, in the project from which it was deployed."
 

@@ -220,6 +220,7 @@ def _fields_of(record: EventRecord, body: bytes) -> dict[str, Any]:
         "source": record.source,
         "id": record.id,
         "type": record.type,
+        "tenant": record.tenant or None,
         "origin": record.origin,
         "body": body,
         "content_type": record.content_type,

@@ -33,7 +33,7 @@ class Packer:
         messages, packs = [], defaultdict[tuple[int, str, int], list[str]](list)
         now = self._clock()
         for job in jobs:
-            group, delay = f"{job.source}/{job.handler}", _delay(job, now)
+            group, delay = _group(job), _delay(job, now)
             if job.starts_at - now > lifecycle.LONGEST_QUEUE_DELAY:
                 continue
             routed = self._router.with_route(job)
@@ -52,6 +52,10 @@ class Packer:
         if self._slow_until.get(route, 0) > self._clock():
             return self._threads
         return self._threads * math.ceil(count / _SPREAD / self._threads)
+
+
+def _group(job: Job) -> str:
+    return "/".join(filter(None, (job.source, job.handler, job.tenant)))
 
 
 def _delay(job: Job, now: float) -> int:

@@ -11,6 +11,7 @@ from webhook_inbox.model.control import Pauses
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.event_jobs import EventJobs, JobRule
 from webhook_inbox.model.job import DEFAULT_HANDLER, Job
+from webhook_inbox.model.tenants import TenantPause
 from webhook_inbox.model.unhandled import Unhandled
 from webhook_inbox.processor.gates import gates_for
 from webhook_inbox.processor.gates.gate import Routed
@@ -29,6 +30,7 @@ class Detour(Enum):
     """Why a job gets a write in place of an attempt."""
 
     PAUSED = auto()
+    TENANT_PAUSED = auto()
     SOURCE_REMOVED = auto()
     HANDLER_REMOVED = auto()
     UNHANDLED = auto()
@@ -48,7 +50,7 @@ class Router:
         """
         if not jobs:
             return []
-        paused = self._table.load(Pauses()).sources
+        paused, paused_tenants = self._table.load(Pauses()).sources, self._paused_tenants(jobs)
         divided = {job.key: job for job in jobs if self._needs_job_items(job)}
         created = dict(self._writers.each(lambda job: (job.key, self._unfold(job, runs_here)), divided.values()))
         batch, detours = list[Routed](), list[tuple[Job, Detour]]()
@@ -58,7 +60,7 @@ class Router:
             else:
                 its_jobs, siblings = [self._assigned(arrived)], None
             for job in its_jobs:
-                match self._decide(job, paused):
+                match self._decide(job, paused, paused_tenants):
                     case Detour() as detour:
                         detours.append((job, detour))
                     case routed:
@@ -71,6 +73,11 @@ class Router:
         if route and not route.is_ignored:
             return Routed(job, route, self._app.limits_of(route))
         return None
+
+    def _paused_tenants(self, jobs: Sequence[Job]) -> set[tuple[str, str]]:
+        """Read the pauses of these jobs' tenants. Without any tenant, that makes no call."""
+        pauses = self._table.load_all(TenantPause.of(job.source, job.tenant) for job in jobs if job.tenant)
+        return {(each.source, each.tenant) for each in pauses if each.paused_at}
 
     def _handlers_to_be(self, job: Job) -> Collection[str]:
         """Return the handlers that take the event of a plain job, or nothing if the job's handler is settled."""
@@ -97,8 +104,12 @@ class Router:
                 return job.given_to(handler)
         return job
 
-    def _decide(self, job: Job, paused: Collection[str]) -> Routed | Detour:
+    def _decide(
+        self, job: Job, paused: Collection[str], paused_tenants: Collection[tuple[str, str]]
+    ) -> Routed | Detour:
         """Decide without any call to AWS, so that an ordinary event pays nothing for the detours."""
+        if (job.source, job.tenant) in paused_tenants:
+            return Detour.TENANT_PAUSED
         if scheduler.is_paused(paused, job.source, job.handler):
             return Detour.PAUSED
         if job.source not in self._services.config.sources:
@@ -113,6 +124,8 @@ class Router:
         match detour:
             case Detour.PAUSED:
                 self._wait(job, lifecycle.pause)
+            case Detour.TENANT_PAUSED:
+                self._wait(job, lifecycle.park)
             case Detour.SOURCE_REMOVED:
                 self._wait(job, partial(lifecycle.wait, reason="its source is not in the processor's inbox.toml"))
             case Detour.HANDLER_REMOVED:

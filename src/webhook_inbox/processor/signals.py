@@ -5,7 +5,7 @@ comes second sees the other.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import NamedTuple
@@ -53,9 +53,17 @@ class Signaller:
         for route, cue in found:
             by_signal[route.source, route.handler, identities[cue]].append(Occurrence.of(signals.tag(cue), record))
         for (source, handler, identity), new in by_signal.items():
-            signal = self._note(signals.for_object(source, handler, identity), new, wait_max)
-            self._tell_registered(_Given(signal, handler, record.pk))
+            for blank in self._signals_for(record, partial(signals.for_object, source, handler, identity)):
+                self._tell_registered(_Given(self._note(blank, new, wait_max), handler, record.pk))
         return event
+
+    def _signals_for(self, record: EventRecord, of_tenant: Callable[[str | None], Signal]) -> Iterator[Signal]:
+        """Yield the signal of the event's tenant. Jobs from before tenants were switched on get theirs too."""
+        yield of_tenant(record.tenant)
+        source = self._services.config.sources.get(record.source)
+        has_shared_key = record.tenant is not None and source and source.tenants == "shared-key"
+        if has_shared_key and any(each.since for each in self._table.under(Registration, of_tenant(None).pk)):
+            yield of_tenant(None)
 
     def _identities(self, record: EventRecord, cues: Iterable[Cue]) -> dict[Cue, str]:
         """Return the id of the object at each cue's path, leaving out those that have none."""

@@ -110,9 +110,9 @@ class StreamReader:
         return route.timeout <= DEFAULT_TIMEOUT and self._off_stream_until.get(id(route), 0) < self._clock()
 
     def _run_here(self, jobs: list[Routed], arrived_plain: Collection[str], ends_at: float) -> None:
-        """Sources with few jobs go first, so that a flood delays only itself."""
-        sizes = Counter(routed.job.source for routed in jobs)
-        jobs = sorted(jobs, key=lambda routed: sizes[routed.job.source])
+        """Sources and tenants with few jobs go first, so that a flood delays only itself."""
+        sizes = Counter((routed.job.source, routed.job.tenant) for routed in jobs)
+        jobs = sorted(jobs, key=lambda routed: sizes[routed.job.source, routed.job.tenant])
         lease_until = self._runner.lease(BUDGET + max(routed.route.timeout for routed in jobs), ends_at)
 
         def may_start(routed: Routed) -> bool:

@@ -50,6 +50,8 @@ def names_of(job: Job, event: EventRecord | None = None) -> dict[str, Any]:
     names = {"source": job.source}
     if record := event or job.folded_into:
         names["id"] = record.id
+    if job.tenant:
+        names["tenant"] = job.tenant
     if job.handler != DEFAULT_HANDLER:
         names["handler"] = job.handler
     return names

@@ -13,6 +13,7 @@ from msgspec import Struct
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.aws.dynamodb.table import Table
 from webhook_inbox.chunks import chunks
+from webhook_inbox.model.codec import DueQueue, due_keys
 from webhook_inbox.model.item import Format2Item, random_id
 from webhook_inbox.model.versions import check_version
 from webhook_inbox.units import DAY, HOUR
@@ -25,6 +26,9 @@ MOST_BYTES = 1024**3
 # Only requests of up to this many bytes may use the second half of MOST_BYTES. That half has room for MOST_REQUESTS of
 # them, so large forgeries cannot shut out a delivery of the usual size.
 SMALL_REQUEST = 50_000
+
+# The quarantine of a tenant that has its own keys holds this share of what a source's does.
+TENANTS_SHARE = 0.1
 
 _VERSION = 2
 _IS_READABLE = "attribute_not_exists(v) OR v = :v"
@@ -54,6 +58,18 @@ class Occupancy(Format2Item, frozen=True, kw_only=True, tag="occupancy"):
     requests: int = 0
     size: int = 0
     reserved_at: float = 0
+    tend_at: float | None = None
+    """When the watchdog next looks in a tenant's quarantine. It looks in a source's at each run."""
+
+    @property
+    def name(self) -> str:
+        """The quarantine's name, which is SOURCE or SOURCE@TENANT."""
+        return self.pk.split("#")[1]
+
+    def index_keys(self) -> dict[str, object]:
+        if self.tend_at is None:
+            return {}
+        return due_keys(DueQueue.for_tenants("tenant-quarantine", self.name.partition("@")[0]), self.tend_at)
 
 
 def occupancy_key(source: str) -> str:
@@ -123,17 +139,27 @@ def occupied(table: Table, sources: Iterable[str]) -> list[str]:
     return sorted(by_key[item["pk"]["S"]] for item in items if "requests" in item)
 
 
-def reserve(table: Table, source: str, size: int, now: float) -> bool:
-    """Take room for one request of `size` bytes in the source's quarantine. Return False if there is none."""
-    most_bytes = MOST_BYTES if size <= SMALL_REQUEST else MOST_BYTES // 2
+def reserve(table: Table, name: str, size: int, now: float, tend_at: float | None = None) -> bool:
+    """Take room for one request of `size` bytes in a quarantine. Return False if there is none.
+
+    A tenant's quarantine is given `tend_at`, which it keeps unless it has an earlier one.
+    """
+    share = 1 if tend_at is None else TENANTS_SHARE
+    most_bytes = share * (MOST_BYTES if size <= SMALL_REQUEST else MOST_BYTES // 2)
     has_place = "attribute_not_exists(requests) OR requests < :most"
     has_room = "attribute_not_exists(#size) OR #size <= :room"
-    values = {":one": 1, ":size": size, ":most": MOST_REQUESTS, ":room": most_bytes - size}
+    values = {":one": 1, ":size": size, ":most": int(share * MOST_REQUESTS), ":room": int(most_bytes) - size}
+    due = Occupancy(pk=occupancy_key(name), tend_at=tend_at).index_keys()
+    if due:
+        due["tend_at"] = tend_at
+    becomes_due = "".join(f", {each} = if_not_exists({each}, :{each})" for each in due)
     return table.update(
-        occupancy_key(source),
-        "SET kind = :kind, v = :v, rev = :rev, reserved_at = :now ADD requests :one, #size :size",
+        occupancy_key(name),
+        f"SET kind = :kind, v = :v, rev = :rev, reserved_at = :now{becomes_due} ADD requests :one, #size :size",
         f"({_IS_READABLE}) AND ({has_place}) AND ({has_room})",
-        values | {":kind": "occupancy", ":v": _VERSION, ":rev": random_id(), ":now": now},
+        values
+        | {":kind": "occupancy", ":v": _VERSION, ":rev": random_id(), ":now": now}
+        | {f":{each}": value for each, value in due.items()},
         names={"#size": "size"},
     )
 

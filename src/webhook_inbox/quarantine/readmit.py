@@ -13,8 +13,8 @@ from webhook_inbox.model.item import digest
 from webhook_inbox.model.versions import LaterVersion
 from webhook_inbox.quarantine import counters, traces
 from webhook_inbox.quarantine.counters import Counted
-from webhook_inbox.quarantine.store import Quarantine, RefusedRequest, claimed_events, delivery_of
-from webhook_inbox.runtime import ingestion
+from webhook_inbox.quarantine.store import Quarantine, RefusedRequest, claimed_events, delivery_of, name_of
+from webhook_inbox.runtime import erasing, ingestion
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Key, Refused
 from webhook_inbox.senders.types import LEARNED, Certificates
@@ -43,19 +43,23 @@ class Readmission:
     On leaving the `with` block, readmitted requests are subtracted from the count of refusals.
     """
 
-    def __init__(self, services: Services, source: Source, keys: Sequence[Key], certificates: Certificates) -> None:
+    def __init__(
+        self, services: Services, source: Source, keys: Sequence[Key], certificates: Certificates, tenant: str = ""
+    ) -> None:
+        """A `tenant` that has its own keys has its own quarantine too."""
         self._services = services
         self._source = source
         self._keys = keys
         self._certificates = certificates
-        self._quarantine = Quarantine(services, source.name)
+        self._quarantine = Quarantine(services, name_of(source.name, tenant))
         self._passed = Counter[Counted]()
 
     def __enter__(self) -> "Readmission":
         return self
 
     def __exit__(self, *_: object) -> None:
-        counters.add(self._services.table, self._source.name, self._passed)
+        if not self._quarantine.tenant:
+            counters.add(self._services.table, self._source.name, self._passed)
 
     def may_pass(self, key: str) -> bool:
         """Return whether the request is worth an `attempt`. This stores no event, so it is safe to call in parallel."""
@@ -106,4 +110,4 @@ class Readmission:
         for extracted in traces.without_traced(self._services, source, named):
             event = ingestion.prepare(self._services, source, extracted, arrival, "quarantine", verified.key_id)
             events.append(replace(event, ready_at=now))
-        return events
+        return erasing.without_erased(self._services, events)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from webhook_inbox.config import Source
-from webhook_inbox.quarantine import counters, store
+from webhook_inbox.quarantine import counters, store, tenant_refusals
 from webhook_inbox.quarantine.counters import SMALL_REQUEST, Counted
 from webhook_inbox.quarantine.reasons import COUNTED_EXACTLY, REASONS
 from webhook_inbox.runtime.services import Services
@@ -28,7 +28,7 @@ _FAILED_FOR = 3
 
 @dataclass
 class _Tally:
-    """One process's refusals of one source for one reason. Each reason has a tally, so a flood hides no other."""
+    """One process's refusals of one source or tenant for one reason. A flood for one reason hides no other."""
 
     hour: float = 0
     seen: int = 0
@@ -56,35 +56,37 @@ class Recorder:
         self._services = services
         self._tallies = defaultdict[tuple[str, str], _Tally](_Tally)
         self._closed_until: dict[tuple[str, bool], float] = {}
-        """When to try a quarantine again, by source and by whether the request is small: small ones fit for longer."""
+        """When to try a quarantine again, by its name and whether the request is small: small ones fit for longer."""
 
-    def record(self, source: Source, delivery: Delivery | None, reason: str, arrival: float) -> None:
+    def record(self, source: Source, delivery: Delivery | None, reason: str, arrival: float, tenant: str = "") -> None:
         """Count a refusal, and quarantine its request if that may help.
 
         `delivery` must have the URL that the gateway was called at. It is None if the request could not be decoded.
+        The refusals of a `tenant` that has its own keys are kept apart from those of its source.
         """
         if delivery and REASONS[reason].precedes_signature and not _looks_signed(source.sender, delivery):
             reason = "unsigned"
-        tally = self._tallies[source.name, reason]
+        name = store.name_of(source.name, tenant)
+        tally = self._tallies[name, reason]
         tally.unwritten[Counted.at("refused", reason, arrival)] += 1
         if delivery and source.quarantine and REASONS[reason].is_recoverable:
-            is_kept = self._keep(source, delivery, reason, arrival)
+            is_kept = self._keep(source, name, delivery, reason, arrival)
             if not is_kept:
                 tally.unwritten[Counted.at("unkept", reason, arrival)] += 1
         if tally.note(arrival, is_junk=REASONS[reason].is_junk):
             tally.written_at = arrival
             tally.waiting = 0
-            self._write(source, tally.unwritten)
+            self._write(source, tenant, reason, tally.unwritten)
 
-    def _keep(self, source: Source, delivery: Delivery, reason: str, arrival: float) -> bool:
-        """Put the request in quarantine, and return whether that worked."""
-        room = (source.name, True)
+    def _keep(self, source: Source, name: str, delivery: Delivery, reason: str, arrival: float) -> bool:
+        """Put the request in the quarantine of that name, and return whether that worked."""
+        room = (name, True)
         try:
             data = msgspec.json.encode(store.request_of(source.sender, delivery, reason, arrival))
-            room = (source.name, len(data) <= SMALL_REQUEST)
+            room = (name, len(data) <= SMALL_REQUEST)
             if arrival < self._closed_until.get(room, 0):
                 return False
-            if store.Quarantine(self._services, source.name).put(data, arrival):
+            if store.Quarantine(self._services, name).put(data, arrival):
                 return True
             self._closed_until[room] = arrival + _FULL_FOR
         except Exception as error:
@@ -92,10 +94,14 @@ class Recorder:
             self._services.telemetry.log("refused request not kept", error=error, source=source.name)
         return False
 
-    def _write(self, source: Source, unwritten: Counter[Counted]) -> None:
+    def _write(self, source: Source, tenant: str, reason: str, unwritten: Counter[Counted]) -> None:
         """Add the counts to the table. If that fails, they stay in `unwritten` and go with the next write."""
         try:
-            counters.add(self._services.table, source.name, unwritten)
+            if tenant:
+                count = sum(number for each, number in unwritten.items() if each.fate == "refused")
+                tenant_refusals.add(self._services.table, source.name, tenant, reason, count, self._services.clock())
+            else:
+                counters.add(self._services.table, source.name, unwritten)
             unwritten.clear()
         except Exception as error:
             self._services.telemetry.log("refusals not counted", error=error, source=source.name)

@@ -1,7 +1,7 @@
 """Stores refused requests in S3, in case the fault lay in the source's keys or declaration."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 
@@ -15,16 +15,22 @@ from webhook_inbox.model import versions
 from webhook_inbox.model.item import Format2Item
 from webhook_inbox.quarantine import counters
 from webhook_inbox.quarantine.counters import Occupancy, occupancy_key
+from webhook_inbox.runtime.parallel import fan_out
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Delivery, ExtractedEvent, Key, Refused, Sender
+from webhook_inbox.senders.engine import LARGEST_BODY
 from webhook_inbox.senders.extract.content import content_of, inflated
 from webhook_inbox.senders.extract.events import extract_events
 from webhook_inbox.senders.extract.fields import FieldReader
-from webhook_inbox.units import MINUTE
+from webhook_inbox.units import HOUR, MINUTE
 
 FOLDER = "quarantine"
 # A request is in S3 within this long of its arrival, if it gets there at all.
 LANDED_AFTER = MINUTE
+
+
+# A tenant's expired requests are deleted together this often, however steadily they came.
+_BETWEEN_EXPIRIES = HOUR
 
 
 class RefusedRequest(Struct, frozen=True, kw_only=True):
@@ -41,6 +47,7 @@ class RefusedRequest(Struct, frozen=True, kw_only=True):
     headers: dict[str, str]
     body: bytes
     path: str = ""
+    tenant: str = ""
 
     def __repr__(self) -> str:
         return f"RefusedRequest({self.reason}, {len(self.body)} bytes)"
@@ -67,23 +74,31 @@ class Recheck(Format2Item, frozen=True, kw_only=True, tag="recheck"):
         return cls(pk=f"control#recheck#{source}")
 
 
+def name_of(source: str, tenant: str = "") -> str:
+    """Name a quarantine. That of a tenant with its own keys is not inside its source's, which 0.2.0 empties by age."""
+    return f"{source}@{tenant}" if tenant else source
+
+
 class Quarantine:
-    """One source's stored requests. The source may since have been removed from inbox.toml."""
+    """One source's or one tenant's stored requests. The source may since have been removed from inbox.toml."""
 
     def __init__(self, services: Services, name: str) -> None:
         self.name = name
+        self.source, _, self.tenant = name.partition("@")
+        self._settings = services.config.sources.get(self.source)
         self._folder = f"{FOLDER}/{name}"
         self._table = services.table
         self._bucket = services.store.bucket
         self._clock = services.clock
         self._span = self._longest_span = DEFAULT_QUARANTINE
-        if source := services.config.sources.get(name):
-            self._span = source.quarantine or 0
-            self._longest_span = source.longest_quarantine or 0
+        if self._settings:
+            self._span = self._settings.quarantine or 0
+            self._longest_span = self._settings.longest_quarantine or 0
 
     def put(self, data: bytes, received_at: float) -> bool:
         """Store an encoded request. Return False if there is no room for a request of its size."""
-        if not counters.reserve(self._table, self.name, len(data), self._clock()):
+        tend_at = received_at + self._longest_span if self.tenant else None
+        if not counters.reserve(self._table, self.name, len(data), self._clock(), tend_at):
             return False
         self._bucket.put(s3.new_key(self._folder, received_at), data)
         return True
@@ -96,9 +111,11 @@ class Quarantine:
         """Return when a request is deleted.
 
         While an alert stands that a wrong key could explain, the source's `quarantine` span keeps starting again, up to
-        the longest span.
+        the longest span. A tenant's requests always get the longest, since only the customer can supply the key.
         """
         arrival = s3.written_at(key)
+        if self.tenant:
+            return arrival + self._longest_span
         return min(max(arrival, self._alerted_at) + self._span, arrival + self._longest_span)
 
     @cached_property
@@ -116,23 +133,39 @@ class Quarantine:
         data = self._bucket.get(key)
         return versions.decode_json("item", data, RefusedRequest) if data else None
 
+    def only_of(self, tenant: str, keys: Sequence[str]) -> list[str]:
+        """Return the keys of the requests whose events all claim to be this tenant's, under the source's shared key."""
+
+        def is_theirs(key: str) -> bool:
+            with suppress(versions.LaterVersion):
+                if self._settings and (request := self.get(key)):
+                    return {event.tenant for event in _unverified_events(request, self._settings, LARGEST_BODY)} == {
+                        tenant
+                    }
+            return False
+
+        return [key for key, theirs in zip(keys, fan_out(is_theirs, keys), strict=True) if theirs]
+
     def delete(self, key: str) -> None:
         self._bucket.delete(key)
 
     def occupancy(self) -> Occupancy:
         return self._table.load(Occupancy(pk=occupancy_key(self.name)))
 
-    def recount(self, before: Occupancy, sizes: Iterable[int]) -> None:
+    def recount(self, before: Occupancy, sizes: Mapping[str, int], *, is_complete: bool = True) -> None:
         """Give back the room of deleted requests. `before` must have been read before `sizes` were listed.
 
         If a receiver has taken room since then, nothing is written, and the next count gives the room back.
+        A tenant's quarantine is due again when a request expires, or at once unless the work on it `is_complete`.
         """
-        left = list(sizes)
-        requests = len(left)
-        if self._clock() - before.reserved_at < LANDED_AFTER:
+        now, requests = self._clock(), len(sizes)
+        if now - before.reserved_at < LANDED_AFTER:
             # A request may be on its way to S3, and the watchdog never looks in a quarantine whose count is zero.
             requests = max(requests, 1)
-        counted = replace(before, requests=requests, size=sum(left))
+        counted = replace(before, requests=requests, size=sum(sizes.values()), tend_at=None)
+        if self.tenant and requests:
+            expires_at = min(map(self.expires_at, sizes), default=now)
+            counted = replace(counted, tend_at=max(expires_at, now + _BETWEEN_EXPIRIES) if is_complete else now)
         if counted != before:
             self._table.put(counted)
 
@@ -145,6 +178,7 @@ def request_of(sender: Sender, delivery: Delivery, reason: str, received_at: flo
     """
     headers, reads_query = _needs(sender)
     return RefusedRequest(
+        v=3 if delivery.tenant else 2,
         received_at=received_at,
         reason=reason,
         method=delivery.method,
@@ -153,6 +187,7 @@ def request_of(sender: Sender, delivery: Delivery, reason: str, received_at: flo
         headers={name: value for name, value in delivery.headers.items() if name in headers},
         body=delivery.body,
         path=delivery.path,
+        tenant=delivery.tenant,
     )
 
 
@@ -170,17 +205,29 @@ def _needs(sender: Sender) -> tuple[set[str], bool]:
 
 def delivery_of(request: RefusedRequest, source: Source) -> Delivery:
     """Return the request as the receiver would see it under the source's present `url`."""
-    url = request.url
-    without_subpath = url.rstrip("/").removesuffix(request.path).rstrip("/")
+    delivery = Delivery(
+        request.method,
+        request.headers,
+        request.body,
+        request.url,
+        request.query,
+        path=request.path,
+        tenant=request.tenant,
+    )
+    of_source = request.url.rstrip("/").removesuffix(delivery.rest).rstrip("/")
     if source.url:
-        url = source.url_for(without_subpath.rpartition("/")[2], request.path)
-    elif request.path:
-        url = f"{without_subpath}/{request.path}"
-    return Delivery(request.method, request.headers, request.body, url, request.query, path=request.path)
+        return replace(delivery, url=source.url_for(of_source.rpartition("/")[2], delivery.rest))
+    if delivery.rest:
+        return replace(delivery, url=f"{of_source}/{delivery.rest}")
+    return delivery
 
 
 def claimed_events(request: RefusedRequest, source: Source, largest_body: int) -> list[ExtractedEvent]:
     """Return the events with ids that the request would make if it were real. Nothing in them can be trusted."""
+    return [event for event in _unverified_events(request, source, largest_body) if event.id]
+
+
+def _unverified_events(request: RefusedRequest, source: Source, largest_body: int) -> list[ExtractedEvent]:
     with suppress(Refused):
         delivery = inflated(delivery_of(request, source), largest_body)
         if len(delivery.body) > largest_body:
@@ -188,5 +235,5 @@ def claimed_events(request: RefusedRequest, source: Source, largest_body: int) -
         for scheme in source.sender.schemes:
             reader = FieldReader(scheme, delivery, Key("", ""), content_of(scheme, delivery))
             if reader.holds(scheme.when):
-                return [event for event in extract_events(reader) if event.id]
+                return extract_events(reader)
     return []

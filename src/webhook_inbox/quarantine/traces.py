@@ -11,11 +11,10 @@ from msgspec.structs import replace
 
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.config import Source
-from webhook_inbox.model.event import event_key
-from webhook_inbox.model.item import Format2Item, digest
+from webhook_inbox.model.item import Format2Item, digest, with_tenant
 from webhook_inbox.model.retention import REMEMBERED_FOR
 from webhook_inbox.payload.search import field_texts
-from webhook_inbox.runtime.ingestion import is_another_event, longer_id
+from webhook_inbox.runtime.ingestion import lacking, longer_id
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import ExtractedEvent
 
@@ -30,20 +29,15 @@ class Trace(Format2Item, frozen=True, kw_only=True, tag="trace"):
     """Hashes. Each stands for an event that has been stored, or for a field whose text has been erased."""
 
 
-def trace_key(source: str, event_id: str) -> str:
-    return f"trace#{source}#{digest(source, event_id)}"
+def trace_key(source: str, event: ExtractedEvent) -> str:
+    return f"trace#{source}#{with_tenant(event.tenant, source, event.id or '')}"
 
 
 def note_stored(services: Services, source: Source, events: Sequence[ExtractedEvent]) -> None:
     """Leave a trace for each event that the inbox already has, since its record may expire before the request does."""
-    sender = source.sender
-    ids = [each for event in events for each in (str(event.id), longer_id(sender, event))]
-    keys = {event_key(source.name, each): each for each in ids}
-    stored = {keys[record.pk]: record for record in services.table.records(list(keys))}
+    new = set(map(id, lacking(services, source, events)))
     for event in events:
-        first = stored.get(str(event.id))
-        is_first = first is not None and not is_another_event(sender, event, first)
-        if is_first or longer_id(sender, event) in stored:
+        if id(event) not in new:
             _add(services, source, event, [_stored_mark(source, event)])
 
 
@@ -61,12 +55,12 @@ def note_erased(
 
 def without_traced(services: Services, source: Source, events: Sequence[ExtractedEvent]) -> list[ExtractedEvent]:
     """Return the trusted events that no trace stops, in their order."""
-    keys = {trace_key(source.name, event.id) for event in events if event.id}
+    keys = {trace_key(source.name, event) for event in events if event.id}
     items = services.table.batch_get([attributes.key(pk) for pk in sorted(keys)])
     traces = {item["pk"]["S"]: attributes.decode(Trace, item) for item in items}
 
     def is_stopped(event: ExtractedEvent) -> bool:
-        trace = traces.get(trace_key(source.name, event.id or ""))
+        trace = traces.get(trace_key(source.name, event))
         return trace is not None and not _marks_of(source, event).isdisjoint(trace.marks)
 
     return [event for event in events if not is_stopped(event)]
@@ -79,7 +73,7 @@ def _add(services: Services, source: Source, event: ExtractedEvent, marks: Seque
         joined = tuple(dict.fromkeys((*trace.marks, *marks)))
         return replace(trace, marks=joined[:_MOST_MARKS], expires=expires)
 
-    services.table.change(services.table.load(Trace(pk=trace_key(source.name, str(event.id)))), with_marks)
+    services.table.change(services.table.load(Trace(pk=trace_key(source.name, event))), with_marks)
 
 
 def _marks_of(source: Source, event: ExtractedEvent) -> set[str]:

@@ -6,6 +6,7 @@ from urllib.parse import quote, urlencode
 
 from webhook_inbox.config import Source
 from webhook_inbox.senders import Delivery, Reply
+from webhook_inbox.senders.extract.events import is_tenant_name
 
 GatewayEvent = dict[str, Any]
 
@@ -16,14 +17,24 @@ def path_of(event: GatewayEvent) -> str:
     return str((event.get("pathParameters") or {}).get("source") or whole.rstrip("/").rpartition("/")[2])
 
 
-def subpath_of(event: GatewayEvent) -> str:
+def rest_of(event: GatewayEvent) -> str:
     """Return the part of the URL's path that follows the source's segment."""
     return str((event.get("pathParameters") or {}).get("rest") or "").strip("/")
 
 
-def serves(source: Source, event: GatewayEvent) -> bool:
-    """Return whether the request is for the source's own URL, or for a sub-path that its sender declares."""
-    subpath = subpath_of(event)
+def split_rest(source: Source, rest: str) -> tuple[str, str]:
+    """Return the tenant and the sub-path. Only a tenant that has its own keys is in the URL."""
+    if not source.has_tenant_keys:
+        return "", rest
+    tenant, _, subpath = rest.partition("/")
+    return tenant, subpath
+
+
+def serves(source: Source, rest: str) -> bool:
+    """Return whether this is the source's or a tenant's own URL, or a sub-path of it that the sender declares."""
+    tenant, subpath = split_rest(source, rest)
+    if source.has_tenant_keys and not is_tenant_name(tenant):
+        return False
     return not subpath or source.sender.route_of(subpath) is not None
 
 
@@ -38,13 +49,15 @@ def delivery_of(event: GatewayEvent, source: Source) -> Delivery:
     context = event.get("requestContext") or {}
     headers = _headers(event)
     body = event.get("body") or ""
+    tenant, subpath = split_rest(source, rest_of(event))
     return Delivery(
         method=event.get("httpMethod") or (context.get("http") or {}).get("method") or "",
         headers=headers,
         body=base64.b64decode(body, validate=True) if event.get("isBase64Encoded") else body.encode(),
         url=_public_url(event, source, headers.get("x-forwarded-proto", "https")),
         query=_query(event),
-        path=subpath_of(event),
+        path=subpath,
+        tenant=tenant,
     )
 
 
@@ -63,7 +76,7 @@ def _headers(event: GatewayEvent) -> dict[str, str]:
 def _public_url(event: GatewayEvent, source: Source, scheme: str) -> str:
     """Return the source's `url`, or else the URL that the gateway was called at. No header can change the host."""
     if source.url:
-        return source.url_for(path_of(event), subpath_of(event))
+        return source.url_for(path_of(event), rest_of(event))
     context = event.get("requestContext") or {}
     path = event.get("rawPath") or context.get("path") or event.get("path") or ""
     if scheme != "http":

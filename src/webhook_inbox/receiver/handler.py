@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -17,6 +17,7 @@ from webhook_inbox.senders import Delivery, Key, Refused, Reply, Sender, Verifie
 
 if TYPE_CHECKING:
     from webhook_inbox.quarantine.recorder import Recorder
+    from webhook_inbox.tenants.keys import KeyCache
 
 # A batch's events are stored one by one for this share of the sender's deadline, and for at most _LONGEST_ADMITTING
 # seconds. The rest of the batch is then spooled in one call.
@@ -26,6 +27,7 @@ _LONGEST_ADMITTING = 1.0
 _RETRY_AFTER = "30"
 _TEXT = {"Content-Type": "text/plain; charset=utf-8"}
 _NOT_FOUND = Reply(404, "Not Found", _TEXT)
+_GONE = Reply(410, "Gone", _TEXT)
 
 
 class Receiver:
@@ -42,23 +44,38 @@ class Receiver:
     def __call__(self, event: gateway.GatewayEvent, context: object = None) -> gateway.GatewayEvent:
         source = None
         try:
-            source = self._sources.get(gateway.path_of(event))
-            if source is None or not gateway.serves(source, event):
+            source, rest = self._sources.get(gateway.path_of(event)), gateway.rest_of(event)
+            if source is None or not gateway.serves(source, rest):
                 return gateway.response_of(_NOT_FOUND)
-            reply = self._receive(event, source)
+            tenant, _ = gateway.split_rest(source, rest)
+            reply = self._turn_away(source, tenant) or self._receive(event, source, tenant)
         except Exception as error:
             self._log("delivery not stored", {"Unavailable": 1}, error, source=source.name if source else None)
             reply = _outage_reply(source.sender if source else None)
         return gateway.response_of(reply)
 
-    def _receive(self, event: gateway.GatewayEvent, source: Source) -> Reply:
+    def _turn_away(self, source: Source, tenant: str) -> Reply | None:
+        """Return the reply for a tenant that is unknown or has been removed."""
+        if not tenant:
+            return None
+        cache = self._tenant_keys.of(source.name, tenant)
+        if cache is None:
+            return _NOT_FOUND
+        if not cache.get().keys:
+            cache.refresh_early()
+        return None if cache.get().keys else _GONE
+
+    def _receive(self, event: gateway.GatewayEvent, source: Source, tenant: str) -> Reply:
         started = self._clock()
         try:
             return self._accept(event, source, started)
         except Refused as refused:
             if source.name != CANARY:
-                self._recorder.record(source, _as_called(event, source), refused.reason, started)
-            self._log(REFUSED, {REASONS[refused.reason].metric: 1}, source=source.name, reason=refused.reason)
+                self._recorder.record(source, _as_called(event, source), refused.reason, started, tenant)
+            if tenant:  # Nothing that a tenant's own requests cause may count towards an alarm.
+                self._log(REFUSED, source=source.name, tenant=tenant, reason=refused.reason)
+            else:
+                self._log(REFUSED, {REASONS[refused.reason].metric: 1}, source=source.name, reason=refused.reason)
             return refusal_reply(source.sender, refused.reason)
 
     @cached_property
@@ -66,6 +83,12 @@ class Receiver:
         from webhook_inbox.quarantine.recorder import Recorder  # A good delivery does not pay for this import.
 
         return Recorder(self._services)
+
+    @cached_property
+    def _tenant_keys(self) -> "KeyCache":
+        from webhook_inbox.tenants.keys import KeyCache  # A source without tenants does not pay for this import.
+
+        return KeyCache(self._services)
 
     def _accept(self, event: gateway.GatewayEvent, source: Source, started: float) -> Reply:
         try:
@@ -75,17 +98,21 @@ class Receiver:
         if len(delivery.body) > source.max_body:
             raise Refused("too_large")
         verified = self._verify(source, delivery, self._arrival(event, started))
-        self._finish_handshake(source, verified)
+        if not delivery.tenant:
+            self._finish_handshake(source, verified)
         events, refused = self._prepare(source, verified, started)
         if events or not refused:
             admit_until = self._clock() + min(source.sender.deadline * _DEADLINE_SHARE, _LONGEST_ADMITTING)
-            self._report(source, ingestion.ingest(self._services, events, admit_until))
+            self._report(source, events, ingestion.ingest(self._services, events, admit_until))
         if refused:
             raise refused
         return verified.reply
 
     def _finish_handshake(self, source: Source, verified: Verified) -> None:
-        """Visit the URL that confirms a subscription, or note the key that the sender offers, if there is either."""
+        """Visit the URL that confirms a subscription, or note the key that the sender offers, if there is either.
+
+        A tenant with its own keys is not trusted with these.
+        """
         if verified.visit:
             self._certificates(verified.visit)
         if verified.offered_key:
@@ -114,20 +141,21 @@ class Receiver:
         return now
 
     def _verify(self, source: Source, delivery: Delivery, now: float) -> Verified:
-        cache = self._canary_keys if source.name == CANARY else self._keys
+        own = self._tenant_keys.of(source.name, delivery.tenant) if delivery.tenant else None
+        shared = self._canary_keys if source.name == CANARY else self._keys
 
         def check() -> Verified:
-            keys: Sequence[Key] = cache.get().get(source.name, ())
+            keys: Sequence[Key] = own.get().keys if own else shared.get().get(source.name, ())
             return senders.receive(source.sender, delivery, keys, now, self._certificates, source.max_body)
 
         try:
             return check()
         except Refused as refused:
-            if REASONS[refused.reason].new_key_may_help and cache.refresh_early():
+            if REASONS[refused.reason].new_key_may_help and (own or shared).refresh_early():
                 return check()
             raise
 
-    def _report(self, source: Source, stored: ingestion.Ingested) -> None:
+    def _report(self, source: Source, events: list[IncomingEvent], stored: ingestion.Ingested) -> None:
         """Log the delivery, with its metrics. Canaries are not counted as accepted."""
         if not stored.ids:
             self._log("handshake answered", source=source.name)
@@ -144,7 +172,10 @@ class Receiver:
         else:
             message = "duplicate"
         nonzero = {name: value for name, value in metrics.items() if value}
-        self._log(message, nonzero, stored.error, source=source.name, id=stored.ids[0])
+        names: dict[str, Any] = {"source": source.name, "id": stored.ids[0]}
+        if tenant := events[0].record.tenant:
+            names["tenant"] = tenant
+        self._log(message, nonzero, stored.error, **names)
 
 
 def refusal_reply(sender: Sender, reason: str) -> Reply:

@@ -71,11 +71,13 @@ class Cached(Generic[T]):
 
 
 class CachedSecret(Cached[T]):
-    """A function's copy of a secret from Secrets Manager."""
+    """A function's copy of a secret from Secrets Manager, or of a tenant's keys."""
 
-    def __init__(self, fetch: Callable[[], T], clock: Clock, report: Callable[[Exception], None]) -> None:
+    def __init__(
+        self, fetch: Callable[[], T], clock: Clock, report: Callable[[Exception], None], fresh_for: float = FRESH_FOR
+    ) -> None:
         super().__init__(
-            fetch, clock, fresh_for=FRESH_FOR, usable_for=USABLE_FOR, retry_every=RETRY_EVERY, report=report
+            fetch, clock, fresh_for=fresh_for, usable_for=USABLE_FOR, retry_every=RETRY_EVERY, report=report
         )
         self._refreshed_early_at = -math.inf
 

@@ -1,4 +1,4 @@
-"""Queries on the two sharded indexes. An index lags, so an entry is only a hint, to be checked against its item."""
+"""Queries on the table's indexes. An index lags, so an entry is only a hint, to be checked against its item."""
 
 import heapq
 import math
@@ -7,10 +7,16 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
+from botocore.exceptions import ClientError
+
+from webhook_inbox.aws.clients import error_code
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.aws.dynamodb.table import Table
+from webhook_inbox.errors import InboxError
 from webhook_inbox.model.codec import DueQueue, unpack_key_id
 from webhook_inbox.model.event import Origin
+from webhook_inbox.model.item import tenant_partition
+from webhook_inbox.model.job import Lane
 from webhook_inbox.runtime.parallel import fan_out
 
 T = TypeVar("T")
@@ -21,6 +27,10 @@ _END_OF_TIME = 99_999_999_999.0
 _LARGEST_PAGE = 2000
 # This many entries are under 4 KB, so reading them costs no more than reading one.
 _SMALLEST_BILLED = 12
+
+
+class NoTenantIndex(InboxError):
+    """The table cannot be searched by tenant yet."""
 
 
 class DueEntry(NamedTuple):
@@ -114,6 +124,52 @@ class Indexes:
 
         return dict(zip(since, fan_out(start, list(since)), strict=True))
 
+    def of_tenant(
+        self,
+        source: str,
+        tenant: str,
+        since: float = 0,
+        until: float = _END_OF_TIME,
+        *,
+        latest_first: bool = True,
+        expect: int = 100,
+    ) -> Iterator[TimelineEntry]:
+        """Yield the entries of one tenant's events that are not erased. Raises NoTenantIndex."""
+        entries = self._by_tenant(tenant_partition(source, tenant), since, until, expect, latest_first)
+        return (_arrived(entry, "tenant_sk") for entry in entries)
+
+    def remains_of(self, source: str, tenant: str, until: float = _END_OF_TIME) -> Iterator[str]:
+        """Yield the keys of the signals and kept results that the tenant's events had left by that time."""
+        partition = tenant_partition(source, tenant, of_remains=True)
+        return (entry["pk"] for entry in self._by_tenant(partition, 0, until, _LARGEST_PAGE))
+
+    def parked(self, source: str, tenant: str) -> Iterator[DueEntry]:
+        """Yield the entries of the jobs that wait for their tenant to be resumed, oldest first."""
+        queue = DueQueue.for_tenants("paused", source)
+        return map(
+            _due, self._query("due", tenant_partition(source, tenant), queue.key(0), queue.key(_END_OF_TIME), 100)
+        )
+
+    def of_tenants(self, lane: Lane, source: str, since: float = 0, until: float = _END_OF_TIME) -> Iterator[DueEntry]:
+        """Yield the entries of a lane whose items are each about one tenant, earliest first."""
+        queue = DueQueue.for_tenants(lane, source)
+        return map(_due, self._query("due", "0", queue.key(since), queue.key(until), _LARGEST_PAGE))
+
+    def _by_tenant(
+        self, partition: str, since: float, until: float, page: int, backwards: bool = False
+    ) -> Iterator[dict[str, Any]]:
+        if since > until:  # DynamoDB refuses such a range.
+            return
+        try:
+            yield from self._query("tenant", partition, since, until, page, backwards)
+        except ClientError as error:
+            if error_code(error) != "ValidationException":  # DynamoDB says this of a missing or unfinished index.
+                raise
+            raise NoTenantIndex(
+                f'The index "tenant" of table {self._table.name} is missing or still filling, so no tenant\'s events '
+                "can be found yet. `inbox doctor` says what to run."
+            ) from None
+
     def last_event_at(self, source: str) -> float | None:
         return next((entry.received_at for entry in self.timeline([source], expect=1)), None)
 
@@ -162,7 +218,5 @@ def _due(entry: dict[str, Any]) -> DueEntry:
     )
 
 
-def _arrived(entry: dict[str, Any]) -> TimelineEntry:
-    return TimelineEntry(
-        entry["timeline_sk"], entry["pk"], entry.get("type", ""), *unpack_key_id(entry.get("key_id", ""))
-    )
+def _arrived(entry: dict[str, Any], time: str = "timeline_sk") -> TimelineEntry:
+    return TimelineEntry(entry[time], entry["pk"], entry.get("type", ""), *unpack_key_id(entry.get("key_id", "")))

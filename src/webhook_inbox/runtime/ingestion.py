@@ -1,6 +1,7 @@
 """How a trusted event gets into the inbox: apply `keep`, settle its identity, and store it once."""
 
 import uuid
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -42,8 +43,10 @@ def prepare(
 ) -> IncomingEvent:
     """Return the event as it will be stored, without what `keep` drops. Raises Refused if nothing would be left."""
     body = _kept(extracted, source.keep) if source.keep else extracted.body
+    in_key = extracted.tenant if source.has_tenant_keys else None
     record = replace(
-        new_event(source.name, extracted.id or str(uuid.uuid4()), now, services.config.shards),
+        new_event(source.name, extracted.id or str(uuid.uuid4()), now, services.config.shards, in_key),
+        tenant=tenant_of(source, extracted),
         type=extracted.type,
         occurred_at=extracted.occurred_at,
         origin=origin,
@@ -52,7 +55,16 @@ def prepare(
         headers=extracted.headers,
         body=compress(body),
     )
+    if extracted.fingerprint and in_key:
+        return IncomingEvent(record, f"{extracted.fingerprint}#{in_key}")
     return IncomingEvent(record, extracted.fingerprint)
+
+
+def tenant_of(source: Source, extracted: ExtractedEvent) -> str | None:
+    """Return the event's tenant as `EventRecord.tenant` has it."""
+    if source.tenants:
+        return extracted.tenant or ""
+    return None
 
 
 def _kept(extracted: ExtractedEvent, paths: tuple[str, ...]) -> bytes:
@@ -108,8 +120,7 @@ def admit(services: Services, incoming: IncomingEvent) -> bool:
 
 
 def _admit(services: Services, incoming: IncomingEvent, *, may_refuse: bool) -> _Admitted:
-    record = identify(services, incoming)
-    first = services.store.add(record, incoming.ready_at)
+    record, first = _add(services, identify(services, incoming), incoming.ready_at)
     if first is None:
         return _Admitted(record.id, is_new=True)
     sender = _sender_of(services, record)
@@ -119,8 +130,51 @@ def _admit(services: Services, incoming: IncomingEvent, *, may_refuse: bool) -> 
     if may_refuse:
         raise Refused("id_reused")
     services.telemetry.log("id reused by another event", source=record.source, id=record.id)
-    record = _under_id(record, longer_id(sender, record))
-    return _Admitted(record.id, is_new=services.store.add(record, incoming.ready_at) is None)
+    record, first = _add(services, _under_id(record, longer_id(sender, record)), incoming.ready_at)
+    return _Admitted(record.id, is_new=first is None)
+
+
+def _add(services: Services, record: EventRecord, ready_at: float | None) -> tuple[EventRecord, EventRecord | None]:
+    """Store the event, with its tenant in its key if another tenant has its id. Return it, and any earlier copy."""
+    first = services.store.add(record, ready_at)
+    if first and is_another_tenants(record.tenant, first):
+        record = _under_id(replace(record, key_has_tenant=True), record.id)
+        first = services.store.add(record, ready_at)
+    return record, first
+
+
+def is_another_tenants(tenant: str | None, first: EventRecord) -> bool:
+    """An event that was stored before its source had tenants stands for any tenant's."""
+    return None not in (tenant, first.tenant) and tenant != first.tenant
+
+
+def lacking(services: Services, source: Source, events: Sequence[ExtractedEvent]) -> list[ExtractedEvent]:
+    """Return the events that would not be duplicates. A batch read costs far less than a refused write."""
+    sender = source.sender
+    firsts = _first_copies(services, source, events)
+    others = [event for event, first in firsts if first is None or is_another_event(sender, event, first)]
+    # An event whose id was taken by another event was stored under a longer id. The other may have expired since.
+    renamed = _first_copies(services, source, [replace(event, id=longer_id(sender, event)) for event in others])
+    return [event for event, (_, first) in zip(others, renamed, strict=True) if first is None]
+
+
+def _first_copies(
+    services: Services, source: Source, events: Sequence[ExtractedEvent]
+) -> list[tuple[ExtractedEvent, EventRecord | None]]:
+    """Pair each event with what the table has under its id, if that is not another tenant's."""
+
+    def keys(event: ExtractedEvent) -> list[str]:
+        in_key = [tenant_of(source, event)]
+        if source.tenants == "shared-key":
+            in_key.append(None)
+        return [event_key(source.name, str(event.id), each) for each in in_key]
+
+    def first(event: ExtractedEvent) -> EventRecord | None:
+        copies = (stored[key] for key in keys(event) if key in stored)
+        return next((copy for copy in copies if not is_another_tenants(tenant_of(source, event), copy)), None)
+
+    stored = {record.pk: record for record in services.table.records(key for event in events for key in keys(event))}
+    return [(event, first(event)) for event in events]
 
 
 def is_another_event(sender: Sender, event: ExtractedEvent | EventRecord, first: EventRecord) -> bool:
@@ -155,4 +209,5 @@ def identify(services: Services, incoming: IncomingEvent) -> EventRecord:
 
 
 def _under_id(record: EventRecord, event_id: str) -> EventRecord:
-    return replace(record, id=event_id, pk=event_key(record.source, event_id))
+    in_key = record.tenant if record.key_has_tenant else None
+    return replace(record, id=event_id, pk=event_key(record.source, event_id, in_key))

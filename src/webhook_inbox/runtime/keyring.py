@@ -14,6 +14,9 @@ from webhook_inbox.senders.verify.algorithms import uses_public_key
 
 T = TypeVar("T")
 
+# A rotation needs two keys. The limit is low because the receiver tries a forged request against every key.
+MAX_KEYS = 5
+
 # A shared key of 32 bytes has this many characters in hex.
 _USUAL_KEY = 64
 # A 2,048-bit RSA public key has about this many characters in PEM.

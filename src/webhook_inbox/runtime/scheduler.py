@@ -60,6 +60,15 @@ def queue_early(services: Services, indexes: Indexes, queue: DueQueue, since: fl
     return _change(services, entries, lambda job: lifecycle.queue_early(job, now), each)
 
 
+def wake_parked(services: Services, indexes: Indexes, source: str, tenant: str, each: Map = map) -> Iterator[int]:
+    """Wake the jobs of a tenant that has been resumed, oldest first. Yield how many each chunk had."""
+
+    def rule(job: Job) -> Job | None:
+        return lifecycle.wake(job, services.clock()) if job.parked else None
+
+    return _change(services, indexes.parked(source, tenant), rule, each)
+
+
 def wake_next(services: Services, indexes: Indexes, *queues: DueQueue) -> bool:
     """Wake the first job that is still waiting. The index lags, so it may begin with some that are not."""
     entries = heapq.merge(*(indexes.due(queue, expect=_CHUNK // 5) for queue in queues))
@@ -77,7 +86,7 @@ def give_back_slots(services: Services, jobs: Iterable[Job]) -> None:
     for job in jobs:
         if job.has_slot and job.status == "scheduled":
             rule = partial(rates.give_back, slot=job.starts_at, now=services.clock())
-            table.change(table.load(rates.for_handler(job.limits_name)), rule)
+            table.change(table.load(rates.line_of(job)), rule)
 
 
 def _change(services: Services, entries: Iterator[DueEntry], rule: Rule, each: Map) -> Iterator[int]:

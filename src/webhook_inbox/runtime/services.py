@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from webhook_inbox.aws.clients import Clients
+from webhook_inbox.aws.dynamodb.table import Table
 from webhook_inbox.aws.secrets_manager import Secret
 from webhook_inbox.aws.sqs import RunQueue
 from webhook_inbox.config import Config
 from webhook_inbox.runtime import keyring
-from webhook_inbox.runtime.cache import CachedSecret
+from webhook_inbox.runtime.cache import FRESH_FOR, CachedSecret
 from webhook_inbox.runtime.spool import Spool
 from webhook_inbox.runtime.stack import Stack
 from webhook_inbox.runtime.store import Store
@@ -49,6 +50,7 @@ class Services:
         self.telemetry = Telemetry(stack.name, clock, write)
         self.store = Store(clients, stack, clock, sleep)
         self.table = self.store.table
+        self.tenant_table = Table(clients, stack.tenant_table, sleep)
         self.spool = Spool(self.store.bucket, clock)
 
     def indexes(self, state: "WatchdogState | None" = None) -> "Indexes":
@@ -67,5 +69,8 @@ class Services:
     def canary_key(self) -> Key:
         return keyring.canary_key(Secret(self.clients, self.stack.canary_key).read())
 
-    def cached(self, fetch: Callable[[], T]) -> CachedSecret[T]:
-        return CachedSecret(fetch, self.clock, lambda error: self.telemetry.log("secret not read", error=error))
+    def cached(self, fetch: Callable[[], T], fresh_for: float = FRESH_FOR) -> CachedSecret[T]:
+        def report(error: Exception) -> None:
+            self.telemetry.log("secret not read", error=error)
+
+        return CachedSecret(fetch, self.clock, report, fresh_for)

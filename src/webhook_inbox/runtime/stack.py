@@ -30,6 +30,11 @@ _NAMES = {
 STACK_NAMES = "stacks.json"
 
 
+def tenant_table_of(stack: str) -> str:
+    """The table's name follows from the stack's, so that the owner's application needs no call to find it."""
+    return f"{stack}.tenants"
+
+
 class Stack(Struct, frozen=True, kw_only=True):
     """The names of a stack's resources. A function is told only those that it may use, and the rest are empty."""
 
@@ -89,6 +94,10 @@ class Stack(Struct, frozen=True, kw_only=True):
     def among(self, stack_names: Mapping[str, str]) -> Self:
         """Return a copy with `configured_name` set from `stack_names`, samconfig.toml's stack for each environment."""
         return structs.replace(self, configured_name=stack_names.get(self.environment, ""))
+
+    @property
+    def tenant_table(self) -> str:
+        return tenant_table_of(self.name)
 
     @property
     def is_local(self) -> bool:

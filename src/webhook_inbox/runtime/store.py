@@ -120,7 +120,7 @@ class Store:
     def anonymise(self, marker: Marker, shards: int) -> None:
         """Replace the event's id in a marker with a tombstone's, so that a captured request is still a duplicate."""
         stand_in = f"erased-{digest(marker.source, marker.id)}"
-        self.table.insert(event_jobs.imported(marker.source, stand_in, self.clock(), shards))
+        self.table.insert(event_jobs.imported(marker.source, stand_in, self.clock(), shards, marker.tenant))
         self.table.update(marker.pk, "SET id = :new", "id = :old", {":old": marker.id, ":new": stand_in})
 
     def masked(self, event: EventJobs, paths: tuple[str, ...]) -> EventJobs:

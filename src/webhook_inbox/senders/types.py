@@ -41,7 +41,14 @@ class Delivery(Struct, frozen=True):
     compressed: bytes | None = None
     """The gzipped bytes that arrived, if `body` was inflated from them."""
     path: str = ""
-    """The sub-path, which is the part of `url` after the source's own segment."""
+    """The sub-path, which is the part of `url` after the source's own segment and any tenant's."""
+    tenant: str = ""
+    """The tenant that `url` names, if the source's tenants have their own keys."""
+
+    @property
+    def rest(self) -> str:
+        """All of `url` after the source's own segment."""
+        return "/".join(filter(None, (self.tenant, self.path)))
 
     def __repr__(self) -> str:
         return f"Delivery({self.method}, {len(self.body)} bytes)"
@@ -85,6 +92,7 @@ class ExtractedEvent(Struct, frozen=True):
     """The reason why the body cannot be parsed, if it cannot."""
     fingerprint: str | None = None
     """A hash of the signed bytes, if they cover a time but not the id. It exposes a request resent under a new id."""
+    tenant: str | None = None
 
 
 class Verified(Struct, frozen=True):

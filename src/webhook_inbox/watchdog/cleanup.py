@@ -21,7 +21,7 @@ ORPHANED_AFTER = 6 * MINUTE
 
 
 def remove_expired(run: WatchdogRun) -> None:
-    indexes, now = run.services.indexes(run.state), run.clock()
+    indexes, now = run.indexes, run.clock()
     heads = sorted(indexes.queues().items(), key=lambda entry: entry[1])
     queues = (queue for queue, head in heads if queue.lane == "cleanup" and head.due_at <= now)
     keys = (entry.key for queue in queues for entry in indexes.due(queue, now))

@@ -18,6 +18,7 @@ from webhook_inbox.watchdog import (
     report,
     source_state,
     spool_drain,
+    tenants,
     unmatched_paths,
     waking,
 )
@@ -37,6 +38,7 @@ class Watchdog:
         self._upkeep: Chores = {
             "wake": waking.wake_jobs,
             "spool": spool_drain.drain,
+            "tenants": partial(tenants.tend, certificates=certificates),
             "quarantine": partial(recheck.recheck_all, certificates=certificates),
             "ids": lambda run: period.note_id_forms(run.services),
             "catch-up": _schedule_catch_up,

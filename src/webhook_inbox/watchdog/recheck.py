@@ -20,6 +20,7 @@ from webhook_inbox.quarantine.store import LANDED_AFTER, Quarantine, Recheck
 from webhook_inbox.runtime.parallel import THREADS
 from webhook_inbox.senders import Key
 from webhook_inbox.senders.types import Certificates
+from webhook_inbox.tenants import keys as tenant_keys
 from webhook_inbox.units import DAY, iso, span
 from webhook_inbox.watchdog.run import WatchdogRun
 
@@ -37,7 +38,7 @@ def recheck_all(run: WatchdogRun, certificates: Certificates) -> None:
     for name in counters.occupied(run.table, run.state.sources):
         with run.task("quarantine"):
             _extend_while_alerted(run, name)
-            _tend(run, Quarantine(run.services, name), certificates)
+            tend(run, Quarantine(run.services, name), certificates)
 
 
 def _extend_while_alerted(run: WatchdogRun, name: str) -> None:
@@ -46,8 +47,11 @@ def _extend_while_alerted(run: WatchdogRun, name: str) -> None:
         run.table.change(run.table.load(Recheck.of(name)), lambda state: replace(state, alerted_at=run.clock()))
 
 
-def _tend(run: WatchdogRun, quarantine: Quarantine, certificates: Certificates) -> None:
+def tend(run: WatchdogRun, quarantine: Quarantine, certificates: Certificates) -> bool:
+    """Delete the expired requests, and verify the others again if need be. Return False if time ran out."""
     before = quarantine.occupancy()
+    if not before.rev:
+        return True
     sizes = quarantine.sizes()
 
     def expire(key: str) -> None:
@@ -55,18 +59,23 @@ def _tend(run: WatchdogRun, quarantine: Quarantine, certificates: Certificates) 
         del sizes[key]
 
     list(run.in_parallel("quarantine", _SHARE, filter(quarantine.is_expired, list(sizes)), expire))
-    if source := run.services.config.sources.get(quarantine.name):
+    if source := run.services.config.sources.get(quarantine.source):
         waiting = [key for key in sizes if not quarantine.is_expired(key)]
-        for key in _recheck(run, source, waiting, certificates):
+        for key in _recheck(run, source, quarantine, waiting, certificates):
             del sizes[key]
-        run.findings.add(_expiring(run, source, quarantine, [key for key in waiting if key in sizes]))
-    quarantine.recount(before, sizes.values())
+        if not quarantine.tenant:
+            run.findings.add(_expiring(run, source, quarantine, [key for key in waiting if key in sizes]))
+    is_complete = not run.used_share(_SHARE)
+    quarantine.recount(before, sizes, is_complete=is_complete)
+    return is_complete
 
 
-def _recheck(run: WatchdogRun, source: Source, waiting: list[str], certificates: Certificates) -> Iterator[str]:
+def _recheck(
+    run: WatchdogRun, source: Source, quarantine: Quarantine, waiting: list[str], certificates: Certificates
+) -> Iterator[str]:
     """Verify the requests that the present keys have not been tried on, and yield the keys of those that pass."""
-    keys = run.services.signing_keys().get(source.name, [])
-    state = stored = run.table.load(Recheck.of(source.name))
+    keys = tenant_keys.signing(run.services, source, quarantine.tenant)
+    state = stored = run.table.load(Recheck.of(quarantine.name))
     if state.basis != (basis := _basis(run, source, keys)):
         state = replace(state, basis=basis, checked_to="", undecided=False)
     unchecked = [key for key in waiting if key > state.checked_to]
@@ -74,7 +83,7 @@ def _recheck(run: WatchdogRun, source: Source, waiting: list[str], certificates:
     # A request that came after this time is checked again in the next run, since an older one may yet reach S3.
     landed_before = run.clock() - LANDED_AFTER
     try:
-        with Readmission(run.services, source, keys, certificates) as readmission:
+        with Readmission(run.services, source, keys, certificates, quarantine.tenant) as readmission:
             for key, may_pass in _screened(run, readmission, unchecked):
                 verdict = readmission.attempt(key) if may_pass else "refused"
                 state = _counting(state, verdict)
@@ -85,7 +94,9 @@ def _recheck(run: WatchdogRun, source: Source, waiting: list[str], certificates:
                     yield key
                 if run.used_share(_SHARE) and key != unchecked[-1]:
                     return
-        if state.recovered or state.known:
+        if quarantine.tenant and state.recovered:
+            run.log("deliveries recovered", source=source.name, tenant=quarantine.tenant, deliveries=state.recovered)
+        elif not quarantine.tenant and (state.recovered or state.known):
             run.announcer.queue(_recovered(source, state, left, run.services.stack.option))
         checked_to = "" if state.undecided else state.checked_to
         state = replace(state, checked_to=checked_to, undecided=False, recovered=0, known=0)

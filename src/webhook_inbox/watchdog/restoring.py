@@ -45,6 +45,8 @@ def _erase(services: Services, erased_at: float, pk: str) -> None:
         elif kind == "marker":
             event_id = table.first_id(Marker(source, hashed, ""), int(erased_at + retention.REMEMBERED_FOR))
             services.store.anonymise(Marker(source, hashed, event_id), services.config.shards)
+        elif kind == "signal":
+            table.change(table.load(signals.Signal(pk=pk)), partial(signals.erase, until=erased_at))
         elif pk.startswith(erasures.REASON):
             if job := table.job(pk.removeprefix(erasures.REASON)):
                 table.change(job, signals.forget_cause)

@@ -9,9 +9,11 @@ from msgspec.structs import replace
 from webhook_inbox.alerts import queue_stats
 from webhook_inbox.alerts.announce import Announcer, Findings, load_record
 from webhook_inbox.chunks import chunks
+from webhook_inbox.model.codec import DueQueue
 from webhook_inbox.model.control import SourceState, WatchdogState
 from webhook_inbox.model.item import random_id
 from webhook_inbox.runtime import http
+from webhook_inbox.runtime.indexes import DueEntry, Indexes
 from webhook_inbox.runtime.parallel import THREADS, in_threads
 from webhook_inbox.runtime.services import Services
 
@@ -33,6 +35,15 @@ class WatchdogRun:
     @cached_property
     def announcer(self) -> Announcer:
         return Announcer(self.services, load_record(self.services, self.state))
+
+    @property
+    def indexes(self) -> Indexes:
+        return self.services.indexes(self.state)
+
+    @cached_property
+    def queues(self) -> dict[DueQueue, DueEntry]:
+        """The due index's queues with their earliest entries, as they stood when this run first looked."""
+        return self.indexes.queues()
 
     @cached_property
     def queue_backlog(self) -> int:

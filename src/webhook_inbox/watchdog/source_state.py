@@ -30,7 +30,7 @@ def with_keys(services: Services, state: WatchdogState) -> WatchdogState:
         keys = {}
     sources = dict(state.sources)
     for name, source in services.config.sources.items():
-        usable = any(_is_usable(source, key) for key in keys.get(name, ()))
+        usable = source.has_tenant_keys or any(_is_usable(source, key) for key in keys.get(name, ()))
         sources[name] = replace(sources[name], has_key=usable)
         if usable and not sources[name].keyed_at:
             sources[name] = replace(sources[name], keyed_at=services.clock())

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from webhook_inbox.chunks import chunks
 from webhook_inbox.model.event_jobs import IncomingEvent
-from webhook_inbox.runtime import ingestion
+from webhook_inbox.runtime import erasing, ingestion
 from webhook_inbox.runtime.parallel import THREADS, in_threads
 from webhook_inbox.watchdog.run import WatchdogRun
 
@@ -60,5 +60,5 @@ def _by_id(events: list[IncomingEvent]) -> Iterable[list[IncomingEvent]]:
 
 
 def _admit_all(run: WatchdogRun, events: list[IncomingEvent]) -> None:
-    for event in events:
+    for event in erasing.without_erased(run.services, events):
         ingestion.admit(run.services, event)

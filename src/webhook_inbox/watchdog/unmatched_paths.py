@@ -86,7 +86,7 @@ def _names(source: Source) -> Iterator[str]:
 def _sampled(run: WatchdogRun, source: Source, item: PathSearches) -> dict[str, PathSearch]:
     searches = {name: item.searches[name] for name in item.undecided()}
     since = min(search.read_to for search in searches.values())
-    latest = islice(run.services.indexes(run.state).timeline([source.name], since, expect=_SAMPLE), _SAMPLE)
+    latest = islice(run.indexes.timeline([source.name], since, expect=_SAMPLE), _SAMPLE)
     for record in run.table.records([entry.pk for entry in latest][::-1]):
         untried = [name for name, each in searches.items() if not each.matched and record.received_at > each.read_to]
         paths = {name: name.partition(":")[2] for name in untried}

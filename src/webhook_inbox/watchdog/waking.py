@@ -33,8 +33,8 @@ def wake_jobs(run: WatchdogRun) -> int:
     if not restoring.repeat_erasures(run):  # No erased event may run.
         return 0
     services, now = run.services, run.clock()
-    indexes, paused = services.indexes(run.state), run.table.load(Pauses()).sources
-    heads = {queue: head for queue, head in indexes.queues().items() if scheduler.may_wake(queue, paused)}
+    indexes, paused = run.indexes, run.table.load(Pauses()).sources
+    heads = {queue: head for queue, head in run.queues.items() if scheduler.may_wake(queue, paused)}
     horizon = now + scheduler.LOOK_AHEAD
     looked_to = min(max(now, (run.state.ran_at or 0) + scheduler.LOOK_AHEAD - _OVERLAP), horizon)
     woken, turns = 0, []

@@ -40,6 +40,7 @@ def test_list_in_a_pipe_is_tab_separated_and_in_json_has_the_promised_fields(inb
     assert run("list").stdout.rstrip("\n").split("\t")[1:] == ["shop", "e1", "order.paid", "done", "1"]
     assert list(run("list", "--json").lines[0]) == [
         "source",
+        "tenant",
         "id",
         "type",
         "status",

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from webhook_inbox.alerts.announce import Told, Unchanged
 from webhook_inbox.alerts.catalogue import Alert, key_of
 from webhook_inbox.alerts.checks.facts import PERSISTS_FOR, Facts, check
+from webhook_inbox.alerts.checks.sources import some_of
 from webhook_inbox.alerts.queue_stats import COUNTED_UP_TO, QueueStats
 from webhook_inbox.config import Source
 from webhook_inbox.model import lifecycle, retention
@@ -108,6 +109,11 @@ class _HandlerFailures:
         return f" in handler {self._handler}" if self._handler else ""
 
     def _alert(self, cause: str, summary: str, job_keys: list[str], **words: str) -> Alert:
+        source = self._facts.services.config.sources.get(self._source)
+        if source and source.tenants:
+            jobs = self._facts.services.table.jobs(job_keys[:COUNTED_UP_TO])
+            if tenants := list(dict.fromkeys(job.tenant for job in jobs if job.tenant)):
+                summary += f" Their tenants include {some_of(tenants)}."
         alert = self._facts.alert(cause, summary, self._source, self._handler, **words)
         return replace(alert, jobs=tuple(job_keys[:_JOBS_NAMED]))
 
@@ -121,12 +127,15 @@ class _HandlerFailures:
         return list(dict.fromkeys(entry.key for entry in entries))
 
     def _unresolved(self, cause: str) -> list[Job]:
-        """Return the jobs that keep a told alert from clearing, because they have not succeeded or been discarded."""
+        """Return the jobs that keep a told alert from clearing, because they have not succeeded or been discarded.
+
+        A job whose tenant is paused does not, or one broken tenant would hide the failures of all the others.
+        """
         told = self._facts.told.get(key_of(cause, self._source, self._handler))
         if told is None:
             return []
         table = self._facts.services.table
-        if named := [job for job in table.jobs(told.jobs) if lifecycle.if_open(job)]:
+        if named := [job for job in table.jobs(told.jobs) if lifecycle.if_open(job) and not job.parked]:
             return list(named)
         # The alert names only a few jobs, so others that were replayed with them may still be failing.
         others = table.jobs(self._job_keys())

@@ -1,7 +1,7 @@
 """Checks of whether each source's deliveries get in: its secret, its refusals and its silence."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from webhook_inbox.alerts.catalogue import Alert, key_of
 from webhook_inbox.alerts.checks import stack
@@ -18,6 +18,10 @@ SETUP_TIME = DAY
 _ENOUGH_REFUSALS = 3
 # Some senders, such as Xero and Discord, send a few bad signatures on purpose.
 _ENOUGH_WITH_PROBES = 10
+
+
+# A message names this many tenants, which fits a chat's limit even if their names are long.
+_TENANTS_NAMED = 10
 
 
 def silence_seconds(source: Source, known: SourceState, now: float) -> float:
@@ -39,8 +43,21 @@ def is_silent(source: Source, known: SourceState, now: float) -> bool:
 def is_losing(source: Source, losses: Losses) -> bool:
     """Return whether enough of the source's refusals look like real deliveries to raise an alert."""
     real = _real_refusals(losses)
-    enough = _ENOUGH_WITH_PROBES if source.sender.probes else _ENOUGH_REFUSALS
-    return real.total() >= enough or any(not reason_named(reason).is_forgeable for reason in real)
+    return any(real.total() >= enough_refusals(source, reason) for reason in real)
+
+
+def enough_refusals(source: Source, reason: str) -> int:
+    """Return how many refusals for this reason show that real deliveries are being lost."""
+    row = reason_named(reason)
+    if not (row.is_forgeable or row.is_junk):
+        return 1
+    return _ENOUGH_WITH_PROBES if source.sender.probes else _ENOUGH_REFUSALS
+
+
+def some_of(tenants: Sequence[str]) -> str:
+    """Name the first few tenants, and count the rest."""
+    named, more = ", ".join(tenants[:_TENANTS_NAMED]), len(tenants) - _TENANTS_NAMED
+    return f"{named} and {more:,} more" if more > 0 else named
 
 
 def _real_refusals(losses: Losses) -> Counter[str]:

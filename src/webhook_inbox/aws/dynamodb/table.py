@@ -51,6 +51,11 @@ class Marker(NamedTuple):
     id: str
 
     @property
+    def tenant(self) -> str | None:
+        """A tenant with its own keys can sign any bytes, so its name ends its fingerprints."""
+        return self.fingerprint.partition("#")[2] or None
+
+    @property
     def pk(self) -> str:
         return f"marker#{self.source}#{self.fingerprint}"
 
@@ -214,7 +219,15 @@ class Table:
 
     def load(self, blank: T) -> T:
         """Return the stored item that has the key of `blank`, or else `blank` itself."""
-        return self.get(type(blank), blank.pk) or blank
+        return self.get(type(blank), blank.pk, blank.sk) or blank
+
+    def load_all(self, blanks: Iterable[T]) -> list[T]:
+        """Do what `load` does for many items, in few calls. An item that is asked for twice comes once."""
+        items = {(blank.pk, blank.sk): blank for blank in blanks}
+        for stored in self.batch_get([attributes.key(*key) for key in items]):
+            key = stored["pk"]["S"], stored["sk"]["S"]
+            items[key] = attributes.decode(type(items[key]), stored)
+        return list(items.values())
 
     def under(self, kind: type[T], pk: str) -> Iterator[T]:
         """Yield the items of one kind that have this `pk`."""

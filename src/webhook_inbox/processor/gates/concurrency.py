@@ -37,4 +37,4 @@ class ConcurrencyGate(Gate):
         has_woken_another = self.ticket.leases.release(self._turn)
         if not has_woken_another and job.ready_at:  # A lease lists only its first waiters. The due index has the rest.
             line = DueQueue("limited", job.source, job.handler)
-            scheduler.wake_next(services, services.indexes(), line, line._replace(is_folded=True))
+            scheduler.wake_next(services, services.indexes(), line, line._replace(is_format_3=True))

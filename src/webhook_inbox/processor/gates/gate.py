@@ -44,6 +44,7 @@ class Hold(NamedTuple):
     until: float
     reason: str
     has_slot: bool = False
+    in_tenant_line: bool = False
 
 
 @dataclass
@@ -120,7 +121,8 @@ class Ticket:
     def entity(self) -> EntityLease | None:
         """A blank lease on the event's object, if it has an `identity`."""
         if self.route.entity and self.identity:
-            return leases.for_entity(self.event.source, self.route.entity.kind, self.identity, self.job.handler)
+            job = self.job
+            return leases.for_entity(job.source, self.route.entity.kind, self.identity, job.handler, job.tenant)
         return None
 
 
@@ -179,6 +181,8 @@ class Gate:
 
 def write_hold(services: Services, hold: Hold) -> None:
     def schedule(job: Job) -> Job | None:
-        return lifecycle.schedule(job, services.clock(), hold.until, hold.reason, has_slot=hold.has_slot)
+        return lifecycle.schedule(
+            job, services.clock(), hold.until, hold.reason, has_slot=hold.has_slot, in_tenant_line=hold.in_tenant_line
+        )
 
     services.table.change(hold.job, schedule)

@@ -69,7 +69,7 @@ class SignalGate(Gate):
     @cached_property
     def _blank(self) -> Signal | None:
         job, identity = self.ticket.job, self.ticket.identity
-        return signals.for_object(job.source, job.handler, identity) if identity else None
+        return signals.for_object(job.source, job.handler, identity, job.tenant) if identity else None
 
     def _registered(self, job: Job, signal: Signal) -> Job:
         """Register the job, unless it has been. Its next write records that."""

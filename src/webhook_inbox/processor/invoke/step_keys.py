@@ -8,7 +8,7 @@ from uuid import UUID
 from webhook_inbox.api.app import App
 from webhook_inbox.model import event_jobs, leases
 from webhook_inbox.model.event import EventRecord
-from webhook_inbox.model.item import digest
+from webhook_inbox.model.item import with_tenant
 from webhook_inbox.model.job import Step
 from webhook_inbox.model.leases import StepMark
 from webhook_inbox.processor.leasing import AttemptLeases
@@ -63,7 +63,9 @@ class StepKeys:
         """Return the mark if the step has run for this key. Otherwise take the key for this attempt."""
         if key.slot in self.held:  # The step raised an exception, and the handler is trying it again.
             return None
-        first, own = leases.for_step(leases.step_hash(key.name, key.key), self._event.source)
+        if self._event.tenant is not None and (earlier := self._from_before_tenants(key)):
+            return earlier
+        first, own = leases.for_step(leases.step_hash(key.name, key.key), self._event.source, self._event.tenant)
         mark = self._leases.acquire(self._leases.last_seen(first))
         if not key.across_sources and mark.source not in ("", self._event.source):
             if self._leases.has(mark):  # An operator has reopened the mark, but for the other source.
@@ -76,6 +78,19 @@ class StepKeys:
         self.held[key.slot] = key, mark
         return None
 
+    def _from_before_tenants(self, key: StepKey) -> StepMark | None:
+        """Return the mark if the step ran before its source had tenants, when it counted for them all."""
+        services, source = self._services, self._event.source
+        sharing = {source}
+        if key.across_sources:
+            sharing |= {name for name, each in services.config.sources.items() if each.tenants}
+        for mark in services.table.load_all(leases.for_step(leases.step_hash(key.name, key.key), source)):
+            if mark.is_done and mark.source in sharing:
+                return mark
+            if leases.live_holders(mark, services.clock()):
+                raise StepBusy(mark)
+        return None
+
     def is_another_handlers(self, mark: StepMark) -> bool:
         """Whether another registered handler ran the step. An unregistered one may be this handler's old name."""
         return mark.handler != self._handler and mark.handler in self._app.handlers_of(mark.source)
@@ -85,7 +100,7 @@ class StepKeys:
 
     def idempotency_key(self, key: StepKey) -> str:
         source = "" if key.across_sources else self._event.source
-        return digest(source, key.name, key.key, str(self.reruns(key.slot)))
+        return with_tenant(self._event.tenant, source, key.name, key.key, str(self.reruns(key.slot)))
 
     def recall(self, key: StepKey, mark: StepMark) -> Step | None:
         """Find a finished step's result. There is none if it was not kept, or has gone with its event's payload."""

@@ -40,10 +40,11 @@ def compose(
     body: bytes | None = None,
     headers: Mapping[str, str] | None = None,
     occurred_at: float | None = None,
+    tenant: str | None = None,
 ) -> Delivery:
     """Return a signed delivery of `body`, or of a sample with a fresh id. Raises ValueError if none can be made.
 
-    A given body is sent byte for byte, unless the signature or `occurred_at` lives in it.
+    A given body is sent byte for byte, unless the signature, `occurred_at` or `tenant` has to be put in it.
     `headers` are set before signing, and outrank those that would be made.
     """
     url, _, query = url.partition("?")
@@ -63,6 +64,8 @@ def compose(
                     _unlock(builder, "sends a form")
             if occurred_at is not None:
                 _date(builder, occurred_at)
+            if tenant is not None:
+                _name_tenant(builder, tenant)
             return _sign(builder, sender, now)
         except ValueError as error:
             failures.append(error)
@@ -111,6 +114,18 @@ def _date(builder: RequestBuilder, occurred_at: float) -> None:
     builder.headers.pop(place.names[0], None)
     items = 1 if scheme.envelope else len(split(scheme, builder.reader().content))
     builder.put(place, *[value] * max(items, 1))
+
+
+def _name_tenant(builder: RequestBuilder, tenant: str) -> None:
+    """Put the tenant in the field where the request has one already, or else in the first that is declared."""
+    scheme, places = builder.sender, fields_of(builder.sender.tenant)
+    if _first_item(builder).first(scheme.tenant) == tenant:
+        return
+    place = next((place for place in places if _first_item(builder).value(place)), places[0])
+    if place.kind == "body":
+        _unlock(builder, "names the tenant in the body")
+    items = 1 if scheme.envelope else len(split(scheme, builder.reader().content))
+    builder.put(place, *[tenant] * max(items, 1))
 
 
 def _unlock(builder: RequestBuilder, because: str) -> None:

@@ -129,6 +129,8 @@ class Sender(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     deduplicate: bool = True
     type: Texts = ()
     occurred_at: Texts = ()
+    tenant: Texts = ()
+    """Where an event names the owner's customer. A source keeps this only if its tenants share its key."""
     headers: tuple[str, ...] = ()
     credentials: tuple[str, ...] = ()
     """The paths of fields that are blanked before the body is stored."""

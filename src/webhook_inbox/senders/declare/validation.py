@@ -25,7 +25,7 @@ from webhook_inbox.senders.verify.algorithms import DIGESTS, is_asymmetric, uses
 from webhook_inbox.senders.verify.fixed_urls import START
 
 _REQUEST = ("header", "body", "query")
-_LABELS = ("id", "type", "occurred_at")
+_LABELS = ("id", "type", "occurred_at", "tenant")
 _CREDENTIAL_HEADERS = ("authorization", "cookie", "proxy-authorization", "x-api-key")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`~-]+", re.ASCII)
 _SUBPATH = re.compile(r"(\*|[\w.-]+)(/(\*|[\w.-]+))*")
@@ -50,6 +50,11 @@ def signs_what_is_compared(sender: Sender) -> bool:
     if sender.reused_id == "add-time":
         labels.append(sender.occurred_at)
     return all(_is_covered(sender, field) for label in labels for field in fields_read_by(label))
+
+
+def signs_tenant(sender: Sender) -> bool:
+    """Whether a captured request cannot be sent again as another tenant's."""
+    return all(_is_covered(scheme, field) for scheme in sender.schemes for field in fields_read_by(scheme.tenant))
 
 
 def _syntax(sender: Sender) -> _Problems:

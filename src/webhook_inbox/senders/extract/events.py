@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections import Counter
 from functools import cache, partial
 from typing import NamedTuple
@@ -90,7 +91,20 @@ def _extract(reader: FieldReader, batch: _Batch) -> ExtractedEvent:
         headers=batch.headers,
         unreadable=content.unreadable,
         fingerprint=batch.fingerprint,
+        tenant=reader.delivery.tenant or _tenant(reader),
     )
+
+
+def is_tenant_name(text: str) -> bool:
+    """A name is safe as it stands in a URL, a key and a shell. Dots alone are left out, as a URL would drop them."""
+    return re.fullmatch(r"[A-Za-z0-9._-]{1,128}", text) is not None and text not in (".", "..")
+
+
+def _tenant(reader: FieldReader) -> str | None:
+    named = reader.first(reader.sender.tenant)
+    if named is None or is_tenant_name(named):
+        return named
+    return _sha256(named.encode())
 
 
 def _described(reader: FieldReader, texts: Texts) -> str | None:

@@ -39,6 +39,7 @@ class AuditEntry(Format2Item, frozen=True, kw_only=True, tag="audit"):
     source: str | None = None
     name: str | None = None
     """The name of the handler, key or secret that the command was about."""
+    tenant: str | None = None
 
 
 class AuditRow(Struct, frozen=True):
@@ -49,10 +50,18 @@ class AuditRow(Struct, frozen=True):
     count: int
     source: str | None
     name: str | None
+    tenant: str | None
 
 
 def record(
-    target: Target, command: str, count: int, *, source: str | None = None, name: str | None = None, via: Via = "cli"
+    target: Target,
+    command: str,
+    count: int,
+    *,
+    source: str | None = None,
+    name: str | None = None,
+    tenant: str | None = None,
+    via: Via = "cli",
 ) -> None:
     """Add an entry for a change that has just been made.
 
@@ -68,6 +77,7 @@ def record(
             count=count,
             source=source,
             name=name,
+            tenant=tenant,
             expires=int(now + KEPT_FOR),
         )
         append(target.services.table, entry)
@@ -81,7 +91,9 @@ def entries(target: Target, since: float = 0, until: float = math.inf) -> Iterat
     since = max(since, now - KEPT_FOR)  # DynamoDB takes days to delete expired entries, so they are skipped here.
     until = min(until, now + DAY)  # The extra day includes entries from a colleague whose clock is ahead.
     for each in between(target.services.table, since, until):
-        yield AuditRow(iso(each.at), each.actor, each.via, each.command, each.count, each.source, each.name)
+        yield AuditRow(
+            iso(each.at), each.actor, each.via, each.command, each.count, each.source, each.name, each.tenant
+        )
 
 
 def _actor(target: Target) -> str:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from webhook_inbox.errors import InboxError
 from webhook_inbox.model.control import BulkReplay
 from webhook_inbox.model.event_jobs import EventJobs
-from webhook_inbox.model.item import digest
+from webhook_inbox.model.item import with_tenant
 from webhook_inbox.model.replay import why_not_replay
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.tools.admin.changes import why_not_discard
@@ -32,7 +32,7 @@ class ReplayPlan:
         self._table, self._now = services.table, services.clock()
         # Times are left out of the key: "since 1h" means another time when it is repeated.
         filters = (selection.source, selection.type, selection.status, selection.text, selection.handler)
-        name = digest(*(each or "" for each in filters))
+        name = with_tenant(selection.tenant, *(each or "" for each in filters))
         self._journal = self._table.load(BulkReplay(pk=f"control#replay#{name}"))
         resumed = None
         if self._now < (self._journal.expires or 0):

@@ -9,6 +9,7 @@ from webhook_inbox.config import Config
 from webhook_inbox.errors import InboxError, suggest
 from webhook_inbox.model import leases, lifecycle
 from webhook_inbox.model.control import Pauses, Policy, SourcePolicies, WatchdogState
+from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.model.job import Job
 from webhook_inbox.model.leases import StepMark
@@ -67,8 +68,7 @@ def find_step(
     handlers, mark = [job.handler for job in jobs if key is None and step in job.steps], None
     if not handlers:
         slot = _only_slot(jobs, step) if key is None else f"{step}#{leases.step_hash(step, key)}"
-        first, own = map(services.table.load, leases.for_step(slot.rpartition("#")[2], event.record.source))
-        mark = own if own.done_by else first
+        mark = _mark_of(services, event.record, slot.rpartition("#")[2])
         handlers = [job.handler for job in jobs if slot in job.keyed_steps]
         # No job lists the step, so the mark says which handler's job to replay.
         if not handlers and mark.source == event.record.source:
@@ -79,6 +79,15 @@ def find_step(
         if refusal := why_not_replay(event, services.clock(), name):
             raise InboxError(f'Step "{step}" of "{event.record.id}" cannot run again: {refusal}.')
     return handlers, mark
+
+
+def _mark_of(services: Services, record: EventRecord, step_hash: str) -> StepMark:
+    """Return the step's mark for this event's source and tenant, or else one from before the source had tenants."""
+    for tenant in dict.fromkeys((record.tenant, None)):
+        first, own = services.table.load_all(leases.for_step(step_hash, record.source, tenant))
+        if own.done_by or first.done_by:
+            break
+    return own if own.done_by else first
 
 
 def _only_slot(jobs: Sequence[Job], step: str) -> str:

@@ -16,6 +16,8 @@ from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.model.control import CanaryState, Pauses, WatchdogState
 from webhook_inbox.model.event import EventRecord, event_key
 from webhook_inbox.model.versions import UPGRADE
+from webhook_inbox.runtime.indexes import NoTenantIndex
+from webhook_inbox.runtime.scheduler import RUNNABLE
 from webhook_inbox.tools.admin import account, alerts, scheduled
 from webhook_inbox.tools.admin.aws_errors import explain, is_denial
 from webhook_inbox.tools.admin.status import queue_backlog, status
@@ -55,6 +57,8 @@ class Finding(NamedTuple):
 def examine(target: Target, variables: Callable[[], Variables] = dict) -> Iterator[Finding]:
     """Make every check, and yield what each finds. `variables` gives the environment in which the handlers load."""
     checks = _EVERYWHERE if target.is_local else _IN_AWS | _EVERYWHERE
+    if target.services.config.has_tenants:
+        checks = checks | {"tenant index": _tenant_index}
     checks = checks | {"handlers": lambda target: _handlers(target, variables())}
     for name, check in checks.items():
         try:
@@ -243,10 +247,32 @@ def _health(target: Target) -> _Findings:
         yield "ok", "No source is silent, and nothing is stuck or failing."
 
 
+def _tenant_index(target: Target) -> _Findings:
+    services = target.services
+    try:
+        next(services.indexes().of_tenant(CANARY, CANARY), None)
+    except NoTenantIndex:
+        keys = "[{AttributeName=tenant_pk,KeyType=HASH},{AttributeName=tenant_sk,KeyType=RANGE}]"
+        projection = "{ProjectionType=INCLUDE,NonKeyAttributes=[type,key_id]}"
+        create = (
+            f"aws dynamodb update-table --table-name {services.table.name} --attribute-definitions "
+            "AttributeName=tenant_pk,AttributeType=S AttributeName=tenant_sk,AttributeType=N "
+            f"--global-secondary-index-updates 'Create={{IndexName=tenant,KeySchema={keys},Projection={projection}}}'"
+        )
+        yield (
+            "problem",
+            f"No tenant can be listed or erased. If the index is filling, wait. If it is missing, run `{create}`.",
+        )
+    else:
+        yield "ok", "The table can be searched by tenant."
+
+
 def _removed_sources(target: Target) -> _Findings:
     services, state = target.services, _state(target)
     indexes, configured = services.indexes(state), services.config.sources
-    waiting = {queue.source for queue in indexes.queues() if queue.lane != "cleanup"} - {services.config.canary.name}
+    waiting = {queue.source for queue in indexes.queues() if queue.lane in (*RUNNABLE, "failed")} - {
+        services.config.canary.name
+    }
     stored = {name for name in state.sources.keys() - configured if indexes.last_event_at(name)}
     keyed = set[str]()
     with suppress(*AWS_ERRORS):  # If the keys cannot be read, another check reports that.

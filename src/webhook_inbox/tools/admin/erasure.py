@@ -1,26 +1,23 @@
 """Erases the data that a search for one person has found."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from webhook_inbox.aws.dynamodb.table import Marker, Table
-from webhook_inbox.aws.s3 import new_key
-from webhook_inbox.model import erasures, event_jobs, leases, lifecycle, retention, signals
+from webhook_inbox.aws.dynamodb.table import Marker
+from webhook_inbox.model import erasures, leases, lifecycle, retention, signals
 from webhook_inbox.model.debounce import Window
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.event_jobs import EventJobs, IncomingEvent
-from webhook_inbox.model.leases import StepMark
 from webhook_inbox.model.replay import why_not_replay
 from webhook_inbox.payload.search import matches_in
 from webhook_inbox.quarantine import traces
 from webhook_inbox.quarantine.store import claimed_events
-from webhook_inbox.runtime import ingestion, scheduler
+from webhook_inbox.runtime import erasing, ingestion, scheduler
 from webhook_inbox.runtime.services import Services
-from webhook_inbox.runtime.store import Store
 from webhook_inbox.senders.engine import LARGEST_BODY
 from webhook_inbox.tools.admin import changes, quarantine
-from webhook_inbox.tools.admin.privacy import Progress, SearchResult, keyed_steps
+from webhook_inbox.tools.admin.privacy import Progress, SearchResult
 
 
 def erase(services: Services, found: SearchResult, progress: Progress = lambda: None) -> list[EventRecord]:
@@ -42,7 +39,7 @@ def erase(services: Services, found: SearchResult, progress: Progress = lambda: 
     records = {record.pk: record for record in (*spooled, *found.events)}
     markers = {*found.markers, *_spooled_markers(found)}
     reasons = [erasures.REASON + job.key for job in found.cancelled]
-    _remember(services, [*records, *reasons], found.results, markers)
+    erasing.remember(store, [*records, *reasons, *(each.pk for each in found.results), *(each.pk for each in markers)])
     for job in found.cancelled:
         store.table.change(job, signals.forget_cause)
     if keys := {each.key for each in found.requests}:
@@ -52,7 +49,7 @@ def erase(services: Services, found: SearchResult, progress: Progress = lambda: 
     for mark in found.results:  # Results go before events, since a tombstone would not lead a second search to them.
         store.table.change(mark, leases.erase_result)
     for record in records.values():
-        last = _erase_event(store, record, erased)
+        last = erasing.erase_event(store, store.table.event(record.pk) or EventJobs.new(record), erased)
         if last and any(map(lifecycle.if_open, last.jobs.values())):
             unfinished.append(last)
         progress()
@@ -70,13 +67,6 @@ def erase(services: Services, found: SearchResult, progress: Progress = lambda: 
     return [replace(event.record, status=event.status) for event in unfinished]
 
 
-def _remember(services: Services, keys: list[str], results: list[StepMark], markers: set[Marker]) -> None:
-    """Record what is about to be erased, so that the watchdog can erase it again after a restore."""
-    keys = [*keys, *(mark.pk for mark in results), *(marker.pk for marker in markers)]
-    for record in erasures.records(keys):
-        services.store.bucket.put(new_key(erasures.FOLDER, services.clock()), record)
-
-
 def _leave_traces(services: Services, found: SearchResult) -> None:
     """Keep catch-up and ingest from bringing back the events of the person's refused requests."""
 
@@ -89,36 +79,12 @@ def _leave_traces(services: Services, found: SearchResult) -> None:
                 traces.note_erased(services, source, event, is_theirs)
 
 
-def _erase_event(store: Store, record: EventRecord, erased: Callable[[EventRecord], EventRecord]) -> EventJobs | None:
-    """Replace the event with a tombstone, and return the event as it last stood."""
-    seen = list[EventJobs]()
-
-    def rule(event: EventJobs) -> EventJobs | None:
-        seen.append(event)
-        return event_jobs.with_record(event, erased(event.record))
-
-    tombstone = store.table.change_event(store.table.event(record.pk) or EventJobs.new(record), rule)
-    if tombstone is None:
-        return None
-    _erase_results_of(store.table, seen[-1])  # The event may have run a step since the search.
-    store.clean(tombstone)
-    return seen[-1]
-
-
 def _spooled_markers(found: SearchResult) -> Iterator[Marker]:
     """Yield the markers that `ingestion.identify` has just written for the person's spooled events."""
     for events in found.spooled.values():
         for each in events:
             if each.fingerprint and found.is_in(each.record.id):
                 yield Marker(each.record.source, each.fingerprint, each.record.id)
-
-
-def _erase_results_of(table: Table, event: EventJobs) -> None:
-    """Erase the kept results of the steps that the event ran. Its jobs name their marks, so no search is needed."""
-    for _, hashed in (step for job in event.jobs.values() for step in keyed_steps(job)):
-        for mark in map(table.load, leases.for_step(hashed, event.record.source)):
-            if mark.done_by == event.record.pk:
-                table.change(mark, leases.erase_result)
 
 
 def _pass_on_debounce(services: Services, erased: EventJobs, windows: Sequence[Window]) -> None:

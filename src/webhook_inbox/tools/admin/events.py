@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -25,10 +26,12 @@ from webhook_inbox.model.job import DEFAULT_HANDLER, AttemptRecord, Job, Lane
 from webhook_inbox.model.lifecycle import LONGEST_WAKE_DELAY
 from webhook_inbox.model.replay import why_not_replay, why_not_whole
 from webhook_inbox.model.statuses import TIMED, Status
+from webhook_inbox.model.tenants import TenantPause
 from webhook_inbox.payload import search
-from webhook_inbox.runtime.indexes import DueEntry, TimelineEntry
+from webhook_inbox.runtime.indexes import DueEntry, Indexes, TimelineEntry
 from webhook_inbox.runtime.parallel import fan_out
 from webhook_inbox.runtime.services import Services
+from webhook_inbox.tools.admin import tenants
 from webhook_inbox.units import MINUTE, iso
 
 _LARGEST_CHUNK = 100
@@ -54,6 +57,7 @@ _USUAL_STATUS: dict[Lane, Status] = {
 
 class Selection(Struct, frozen=True, kw_only=True):
     source: str | None = None
+    tenant: str | None = None
     type: str | None = None
     """A type, in which `*` matches any characters."""
     status: Status | None = None
@@ -82,19 +86,36 @@ class Selection(Struct, frozen=True, kw_only=True):
 
     def admits(self, record: EventRecord) -> bool:
         in_time = (self.since or 0) <= record.received_at <= (self.until or math.inf)
-        return in_time and self.admits_type(record.type)
+        return in_time and self.admits_type(record.type) and self.tenant in (None, record.tenant)
 
 
-def find(services: Services, source: str, event_id: str) -> EventJobs:
-    """Read an event, without what is past its retention. Raises InboxError if the source has no such event."""
-    event = services.table.event(event_key(source, event_id))
-    if event is None:
-        _sources(services, services.table.load(WatchdogState()), source)
-        raise InboxError(
-            f'Source "{source}" has no event "{event_id}". '
-            f"`inbox list --source {source}{services.stack.option}` shows its ids."
-        )
-    return event_jobs.as_of(event, services.clock())
+def find(services: Services, source: str, event_id: str, tenant: str | None = None) -> EventJobs:
+    """Read an event, without what is past its retention. Raises InboxError if the source has no such event.
+
+    Under a shared key, `tenant` is needed only for an id that another tenant had first.
+    """
+    settings = services.config.sources.get(source)
+    has_tenants = bool(tenant or (settings and settings.tenants))
+    event = services.table.event(event_key(source, event_id, tenant or "")) if has_tenants else None
+    event = event or services.table.event(event_key(source, event_id))
+    if event and tenant in (None, event.record.tenant):
+        return event_jobs.as_of(event, services.clock())
+    check_source(services, source)
+    if settings:
+        tenants.check_named(settings, tenant)
+    whose, only = (f' of tenant "{tenant}"', f" --tenant {tenant}") if tenant else ("", "")
+    raise InboxError(
+        f'Source "{source}" has no event "{event_id}"{whose}. '
+        f"`inbox list --source {source}{only}{services.stack.option}` shows its ids."
+    )
+
+
+def as_arguments(record: EventRecord) -> str:
+    """Write what names the event in a command, quoted for a shell."""
+    words = [record.source, record.id]
+    if record.tenant:
+        words += ["--tenant", record.tenant]
+    return shlex.join(words)
 
 
 def read(services: Services, pks: Iterable[str]) -> list[EventJobs]:
@@ -110,9 +131,9 @@ def with_jobs(services: Services, record: EventRecord) -> EventJobs:
 def select(services: Services, selection: Selection, expect: int = _LARGEST_CHUNK) -> Iterator[EventJobs]:
     """Yield the selected events, latest first, reading them as they are asked for. `expect` is about how many will be.
 
-    Events that need attention are few among many, so they come from the due index and not the timeline.
+    Events that need attention are few among many, so they come from the due index, unless they are one tenant's.
     """
-    if selection.status in _LANES:
+    if selection.status in _LANES and not selection.tenant:
         found = _by_arrival(services, _due(services, selection, selection.status), expect)
     else:
         found = _read_lazily(services, (entry.pk for entry in timeline(services, selection, expect)), expect)
@@ -146,7 +167,13 @@ def timeline(services: Services, selection: Selection, expect: int = _LARGEST_CH
     window = {"since": selection.since or 0}
     if selection.until:
         window["until"] = selection.until
-    entries = services.indexes(state).timeline(sources, latest_first=True, expect=expect, **window)
+    indexes = services.indexes(state)
+    if tenant := selection.tenant:
+        names = tenants.sources_with(services, selection.source)
+        each = (indexes.of_tenant(name, tenant, latest_first=True, expect=expect, **window) for name in names)
+        entries: Iterator[TimelineEntry] = heapq.merge(*each, reverse=True)
+    else:
+        entries = indexes.timeline(sources, latest_first=True, expect=expect, **window)
     return (entry for entry in entries if selection.admits_type(entry.type))
 
 
@@ -163,7 +190,10 @@ def _due(services: Services, selection: Selection, status: Status) -> Iterator[D
     state = services.table.load(WatchdogState())
     _sources(services, state, selection.source)
     indexes, lanes = services.indexes(state), _LANES[status]
-    queues = (queue for queue in indexes.queues() if queue.lane in lanes and _is_wanted(queue, selection))
+    heads = indexes.queues()
+    if status == "waiting":
+        yield from _parked(indexes, (queue for queue in heads if selection.source in (None, queue.source)))
+    queues = (queue for queue in heads if queue.lane in lanes and _is_wanted(queue, selection))
     # A job is claimed when it is due or waiting to be woken again, and the claim leaves its due time alone.
     window = {"until": services.clock() + LONGEST_WAKE_DELAY + MINUTE} if status == "processing" else {}
     for queue, entries in indexes.due_of_each(queues, latest_first=False, expect=_LARGEST_CHUNK, **window).items():
@@ -172,6 +202,13 @@ def _due(services: Services, selection: Selection, status: Status) -> Iterator[D
         else:
             by_key = {entry.key: entry for entry in entries}
             yield from (by_key[key] for key in _may_have(services.table, list(by_key), status))
+
+
+def _parked(indexes: Indexes, queues: Iterable[DueQueue]) -> Iterator[DueEntry]:
+    for queue in queues:
+        if queue.lane in ("tenant-paused", "tenant-resumed"):
+            for entry in indexes.of_tenants(queue.lane, queue.source):
+                yield from indexes.parked(queue.source, TenantPause(pk=entry.key).tenant)
 
 
 def _may_have(table: Table, keys: Sequence[str], status: Status) -> list[str]:
@@ -214,6 +251,11 @@ def _by_arrival(services: Services, entries: Iterable[DueEntry], expect: int) ->
     yield from (event for *_, event in sorted(heap))
 
 
+def check_source(services: Services, name: str) -> None:
+    """Raise ConfigError unless the source is in inbox.toml, or has been."""
+    _sources(services, services.table.load(WatchdogState()), name)
+
+
 def _sources(services: Services, state: WatchdogState, only: str | None) -> list[str]:
     """Return the sources to search. Those that have left inbox.toml count too, since their events remain."""
     if only is None:
@@ -252,6 +294,7 @@ def summary(event: EventJobs) -> dict[str, Any]:
     record = event.record
     return {
         "source": record.source,
+        "tenant": record.tenant or None,
         "id": record.id,
         "type": record.type,
         "status": event.status,

@@ -75,31 +75,37 @@ def identity_of(source: Source) -> Identity:
 
 
 def record_handled(
-    services: Services, source: str, ids: Sequence[str], progress: Callable[[ImportResult], object] = lambda _: None
+    services: Services,
+    source: str,
+    ids: Sequence[str],
+    progress: Callable[[ImportResult], object] = lambda _: None,
+    tenant: str | None = None,
 ) -> dict[str, ImportResult]:
     """Record the ids as handled, and return what became of each. It is safe to interrupt and repeat.
 
-    New ids are written in batches, and the others one by one.
+    New ids are written in batches, and the others one by one. A `tenant` with its own keys has its own ids.
     """
     ids = list(dict.fromkeys(ids))
     outcomes: dict[str, ImportResult] = {}
-    for settled in in_threads(partial(_record_batch, services, source), chunks(ids, _BATCH), _BATCH_THREADS):
+    for settled in in_threads(partial(_record_batch, services, source, tenant), chunks(ids, _BATCH), _BATCH_THREADS):
         outcomes |= settled
         for outcome in settled.values():
             progress(outcome)
     left = [event_id for event_id in ids if event_id not in outcomes]
-    for event_id, outcome in zip(left, in_threads(partial(_record, services, source), left, _THREADS), strict=True):
+    for event_id, outcome in zip(
+        left, in_threads(partial(_record, services, source, tenant), left, _THREADS), strict=True
+    ):
         outcomes[event_id] = outcome
         progress(outcome)
     return {event_id: outcomes[event_id] for event_id in ids}
 
 
-def _record_batch(services: Services, source: str, ids: Sequence[str]) -> dict[str, ImportResult]:
+def _record_batch(services: Services, source: str, tenant: str | None, ids: Sequence[str]) -> dict[str, ImportResult]:
     """Return the outcomes of the ids that are new, or whose events have finished. The rest are left to `_record`.
 
     Each write requires that its id is new, so an event that arrives meanwhile cancels the whole transaction.
     """
-    keys = {event_key(source, event_id): event_id for event_id in ids}
+    keys = {event_key(source, event_id, tenant): event_id for event_id in ids}
     stored = {keys[event.record.pk]: event for event in services.table.events(keys)}
     settled: dict[str, ImportResult] = {
         event_id: "ran" if attempts(event) else "known"
@@ -107,7 +113,7 @@ def _record_batch(services: Services, source: str, ids: Sequence[str]) -> dict[s
         if not any(map(_if_unfinished_here, event.jobs.values()))
     }
     new = [event_id for event_id in ids if event_id not in stored]
-    tombstones = [_tombstone(services, source, event_id) for event_id in new]
+    tombstones = [_tombstone(services, source, tenant, event_id) for event_id in new]
     try:
         if tombstones and services.table.put_together(tombstones):
             settled |= dict.fromkeys(new, "recorded")
@@ -118,8 +124,8 @@ def _record_batch(services: Services, source: str, ids: Sequence[str]) -> dict[s
     return settled
 
 
-def _tombstone(services: Services, source: str, event_id: str) -> Item:
-    [item] = event_jobs.imported(source, event_id, services.clock(), services.config.shards).to_items()
+def _tombstone(services: Services, source: str, tenant: str | None, event_id: str) -> Item:
+    [item] = event_jobs.imported(source, event_id, services.clock(), services.config.shards, tenant).to_items()
     return item
 
 
@@ -128,14 +134,14 @@ def _if_unfinished_here(job: Job) -> Job | None:
     return job if job.status == "unhandled" else lifecycle.if_open(job)
 
 
-def _record(services: Services, source: str, event_id: str) -> ImportResult:
+def _record(services: Services, source: str, tenant: str | None, event_id: str) -> ImportResult:
     """Record one id. If its event is already stored, close the event so that it never runs here."""
     table, config = services.table, services.config
     stored = None
     while stored is None:  # The event's item may expire between the two calls.
-        if table.put(_tombstone(services, source, event_id)):
+        if table.put(_tombstone(services, source, tenant, event_id)):
             return "recorded"
-        stored = table.event(event_key(source, event_id))
+        stored = table.event(event_key(source, event_id, tenant))
     closed = services.store.close(stored, "done", config, _if_unfinished_here, IMPORTED)
     current = closed or table.event(stored.record.pk) or stored
     if attempts(current):

@@ -16,7 +16,7 @@ from webhook_inbox.runtime import ingestion
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import ExtractedEvent
 from webhook_inbox.senders.declare import catalogue
-from webhook_inbox.senders.declare.templates import each
+from webhook_inbox.senders.declare.templates import each, fields_of
 from webhook_inbox.senders.extract.listed import plain_ids
 from webhook_inbox.tools.admin import input_files
 from webhook_inbox.tools.admin.input_files import JsonValue
@@ -51,7 +51,9 @@ class _Envelope(msgspec.Struct):
     headers: dict[str, str] | None = None
 
 
-def read(services: Services, source: Source, data: bytes, *, envelope: bool) -> list[ExtractedEvent]:
+def read(
+    services: Services, source: Source, data: bytes, *, envelope: bool, tenant: str | None = None
+) -> list[ExtractedEvent]:
     """Return the file's events. Raises ConfigError for the first bad value.
 
     With `envelope`, each item is an object that holds a body beside the other fields of a `Listed`.
@@ -60,7 +62,7 @@ def read(services: Services, source: Source, data: bytes, *, envelope: bool) -> 
     events = []
     for item in _items_of_file(text, source, envelope):
         try:
-            found = _events_of(item.text, source, envelope)
+            found = [_as_tenants(event, source, tenant) for event in _events_of(item.text, source, envelope)]
             if source.keep:  # `keep` refuses an event of which it would leave nothing, so try that now.
                 for event in found:
                     listed_events.prepare(services, source, event, "ingest")
@@ -73,6 +75,16 @@ def read(services: Services, source: Source, data: bytes, *, envelope: bool) -> 
     if not events:
         raise ConfigError(f"The file holds no events. {_FORMS}")
     return events
+
+
+def _as_tenants(event: ExtractedEvent, source: Source, tenant: str | None) -> ExtractedEvent:
+    """Give the event the tenant that the operator has named. Raises Unusable if it names another, or needs one."""
+    if tenant and event.tenant not in (None, tenant):
+        raise listed_events.Unusable(f'it belongs to tenant "{event.tenant}". Take it out, or leave out --tenant')
+    is_in_header = any(field.kind == "header" for field in fields_of(source.sender.tenant))
+    if is_in_header and not (tenant or event.tenant):
+        raise listed_events.Unusable("it has no tenant, which a delivery has in a header. Add --tenant NAME")
+    return msgspec.structs.replace(event, tenant=tenant or event.tenant)
 
 
 def _items_of_file(text: str, source: Source, envelope: bool) -> Iterator[JsonValue]:
@@ -203,10 +215,10 @@ def plan(services: Services, source: Source, events: Sequence[ExtractedEvent], *
     ids_changed_at = period.ids_changed_at(services, source)
     oldest = 0 if include_old else max(forgotten, ids_changed_at)
     recent = [event for event in events if not listed_events.is_before(event, oldest)]
-    firsts: dict[str | None, ExtractedEvent] = {}
+    firsts: dict[tuple[str | None, str | None], ExtractedEvent] = {}
     for event in recent:
         identity = event.id if source.sender.unique_id else ingestion.longer_id(source.sender, event)
-        firsts.setdefault(identity, event)
+        firsts.setdefault((event.tenant, identity), event)
     new = listed_events.missing(services, source, list(firsts.values()))
     return Plan(
         new=new,

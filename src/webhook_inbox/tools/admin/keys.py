@@ -13,15 +13,14 @@ from webhook_inbox.errors import ConfigError, InboxError, suggest
 from webhook_inbox.model.control import WatchdogState
 from webhook_inbox.model.item import random_id
 from webhook_inbox.runtime import keyring
-from webhook_inbox.runtime.keyring import HandlerSecrets, Keyring
+from webhook_inbox.runtime.keyring import MAX_KEYS, HandlerSecrets, Keyring
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Key, Sender
 from webhook_inbox.senders.compose.stand_ins import CERTIFICATE_PART, PRIVATE_PART
 from webhook_inbox.senders.types import LEARNED
 from webhook_inbox.senders.verify.keys import check_key, generate_key
+from webhook_inbox.tenants.keys import TenantKeys
 
-# A rotation needs two keys. The limit is low because the receiver tries a forged request against every key.
-MAX_KEYS = 5
 # The search for a key's last use reads this many of its source's latest events, about a megabyte of the index.
 SEARCHED_EVENTS = 5000
 _GENERATED_PARTS = (PRIVATE_PART, CERTIFICATE_PART)
@@ -84,7 +83,13 @@ def _entered(parts: dict[str, str]) -> dict[str, str]:
     return {name: value for name, value in parts.items() if name not in _GENERATED_PARTS}
 
 
-def retire(services: Services, source: str, key_id: str, *, even_the_last: bool = False) -> None:
+def retire(
+    services: Services, source: str, key_id: str, *, even_the_last: bool = False, tenant: str | None = None
+) -> None:
+    if tenant:
+        _retire_tenants(services, source, tenant, key_id)
+        return
+
     def rule(keys: list[Key]) -> list[Key]:
         left = [key for key in keys if key.id != key_id]
         if keys and not left and not even_the_last and source in services.config.sources:
@@ -97,12 +102,24 @@ def retire(services: Services, source: str, key_id: str, *, even_the_last: bool 
     _change(services, source, rule)
 
 
-def last_uses(services: Services, source: str, keys: list[Key]) -> dict[str, float]:
+def _retire_tenants(services: Services, source: str, tenant: str, key_id: str) -> None:
+    def rule(item: TenantKeys) -> TenantKeys:
+        left = tuple(key for key in item.keys if key.id != key_id)
+        if not left:
+            remove = f"`inbox tenants remove {source} {tenant}{services.stack.option}`"
+            raise InboxError(f"This is the last key of {tenant}. Set another first, or run {remove}.")
+        return replace(item, keys=left)
+
+    services.tenant_table.change(services.tenant_table.load(TenantKeys.of(source, tenant)), rule)
+
+
+def last_uses(services: Services, source: str, keys: list[Key], tenant: str | None = None) -> dict[str, float]:
     """Return when each key last verified a new event, by key id and latest first. Keys not found are left out."""
     indexes = services.indexes(services.table.load(WatchdogState()))
     wanted = {key.id for key in keys}
     found: dict[str, float] = {}
-    for entry in islice(indexes.timeline([source]), SEARCHED_EVENTS):
+    entries = indexes.of_tenant(source, tenant) if tenant else indexes.timeline([source])
+    for entry in islice(entries, SEARCHED_EVENTS):
         if entry.key_id in wanted:
             found.setdefault(entry.key_id, entry.received_at)
         if all(key.id in found or key.added_at > entry.received_at for key in keys):

@@ -1,6 +1,6 @@
 """Finds one person's data wherever it is kept, and exports it. `erasure` erases it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from webhook_inbox import payload
@@ -14,15 +14,17 @@ from webhook_inbox.model.job import Job
 from webhook_inbox.model.leases import StepMark
 from webhook_inbox.model.versions import UPGRADE, LaterVersion
 from webhook_inbox.payload.search import Match, matches, matches_in, may_hold
+from webhook_inbox.quarantine.store import Quarantine
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.runtime.store import Store, decompress
-from webhook_inbox.tools.admin import quarantine
+from webhook_inbox.tools.admin import quarantine, tenants
 
 Progress = Callable[[], object]
 
 # A search needs this many characters, since a text such as "7" is in nearly every payload.
 SHORTEST_TEXT = 3
 _STEPS = "(steps)"
+_TENANT = "(tenant)"
 # A PDF and a zip file, such as Word's, begin with these bytes, which are given plain and in base64. Their text is
 # compressed, so a search cannot read it.
 _DOCUMENT_MARKS = (b"%PDF-", b"PK\x03\x04", b"JVBERi0", b"UEsDBB")
@@ -33,6 +35,9 @@ class SearchResult:
     text: str
     fields: Sequence[str] = ()
     """The paths to search. If there are none, a match anywhere counts."""
+    tenant: str | None = None
+    sources: Collection[str] = ()
+    """The sources whose events count. If there are none, all do."""
     events: list[EventRecord] = field(default_factory=list)
     spooled: dict[str, list[IncomingEvent]] = field(default_factory=dict)
     """The matching events of each spool object."""
@@ -58,8 +63,13 @@ class SearchResult:
     unsearched: int = 0
     """How many items and spool objects could not be searched, because a newer release stored them."""
 
+    def covers(self, source: str, tenant: str | None) -> bool:
+        return self.tenant in (None, tenant) and (source in self.sources or not self.sources)
+
     def consider(self, record: EventRecord, packed_body: bytes | None, folded: Job | None = None) -> bool:
         """Return whether the event is the person's, and note the fields that say so or that leave it in doubt."""
+        if not self.covers(record.source, record.tenant):
+            return False
         body = _unpacked(packed_body)
         found = matches(body, record.content_type, self.text)
         found += _matches_beside_the_body(record, self.text)
@@ -112,10 +122,18 @@ class SearchResult:
 
 
 def search(
-    services: Services, text: str, progress: Progress = lambda: None, *, fields: Sequence[str] = ()
+    services: Services,
+    text: str,
+    progress: Progress = lambda: None,
+    *,
+    fields: Sequence[str] = (),
+    source: str | None = None,
+    tenant: str | None = None,
 ) -> SearchResult:
     """Search the quarantine, the spool and then the table. Events move in that order, so none is missed on its way."""
-    found = SearchResult(text.strip(), fields)
+    found = SearchResult(text.strip(), fields, tenant, [source] if source else [])
+    if tenant:
+        found.sources = tenants.sources_with(services, source)
     if len(found.text) < SHORTEST_TEXT:
         raise ConfigError(f"Give at least {SHORTEST_TEXT} characters: a whole e-mail address or customer id.")
     for path in fields:
@@ -123,7 +141,9 @@ def search(
             payload.check_path(path)
         except ValueError as error:
             raise ConfigError(f"--field: {error}") from None
-    found.requests = list(quarantine.search(services, found.text, found.accepted, found.pass_over, progress))
+    names: Collection[str | None] = found.sources or (None,)
+    keys = [key for name in names for key in quarantine.stored(services, name, tenant)]
+    found.requests = list(quarantine.search(services, keys, found.text, found.accepted, found.pass_over, progress))
     for key in services.spool.object_keys():
         try:
             if events := [each for each in services.spool.get(key) if found.consider(each.record, each.record.body)]:
@@ -132,6 +152,28 @@ def search(
             found.pass_over()
         progress()
     _search_store(services.store, found, progress)
+    return found
+
+
+def of_tenant(services: Services, tenant: str, source: str | None, progress: Progress = lambda: None) -> SearchResult:
+    """Find all that is kept for one tenant, in the order that `search` does, but through the table's index."""
+    found = SearchResult("", tenant=tenant, sources=tenants.sources_with(services, source))
+    table, indexes = services.table, services.indexes()
+    for name in found.sources:
+        for key in quarantine.stored(services, name, tenant):
+            if request := Quarantine(services, name).get(key):
+                found.requests.append(quarantine.Found(name, key, request, [_TENANT]))
+    for key in services.spool.object_keys():
+        if events := [each for each in services.spool.get(key) if found.covers(each.record.source, each.record.tenant)]:
+            found.spooled[key] = events
+    for name in found.sources:
+        for record in table.records(entry.pk for entry in indexes.of_tenant(name, tenant)):
+            if record.tenant == tenant and record.loss != "erased":
+                found.events.append(record)
+            progress()
+        marks = (StepMark(pk=pk) for pk in indexes.remains_of(name, tenant) if pk.startswith("lock#"))
+        found.results += (mark for mark in table.load_all(marks) if mark.kept)
+    found.matched = {each.pk: [_TENANT] for each in (*found.records, *found.results)}
     return found
 
 
@@ -149,6 +191,8 @@ def _search_store(store: Store, found: SearchResult, progress: Progress) -> None
             found.events.append(record)
 
     for item in store.table.scan(EventRecord, StepMark, Window):
+        if isinstance(item, Job | StepMark) and not found.covers(item.source, item.tenant):
+            continue
         if isinstance(item, Job) and item.status == "cancelled" and found.is_in(item.reason):
             found.cancelled.append(item)
         match item:
@@ -170,17 +214,19 @@ def _search_store(store: Store, found: SearchResult, progress: Progress) -> None
     _add_events_of_jobs(store, found, in_jobs)
     found.objects.update(record.s3_key for record in found.events if record.s3_key)
     found.results = [mark for mark in results if _is_theirs(mark, found)]
-    owners = {record.idempotency_key for record in found.records}
+    owners = {record.pk.rpartition("#")[2] for record in found.records}
     for key in unread:
         is_copy = key.rpartition(".")[2] in owners
-        if is_copy or found.accepted(matches(_unpacked(store.bucket.get(key)), "", found.text)):
+        if is_copy or (not found.sources and found.accepted(matches(_unpacked(store.bucket.get(key)), "", found.text))):
             found.objects.add(key)
         progress()
     found.markers = [
         marker
         for marker in markers
-        if event_key(marker.source, marker.id) in found.matched
-        or found.accepted(matches_in([("(id)", marker.id)], found.text))
+        if event_key(marker.source, marker.id, marker.tenant) in found.matched
+        or (
+            found.covers(marker.source, marker.tenant) and found.accepted(matches_in([("(id)", marker.id)], found.text))
+        )
     ]
 
 
@@ -203,22 +249,17 @@ def _is_theirs(mark: StepMark, found: SearchResult) -> bool:
 
 
 def _has_key(mark: StepMark, text: str) -> bool:
-    candidates = (leases.for_step(hashed, mark.source) for hashed in _hashes(mark.step, text))
+    candidates = (leases.for_step(hashed, mark.source, mark.tenant) for hashed in _hashes(mark.step, text))
     return any(each.pk == mark.pk for pair in candidates for each in pair)
 
 
 def _used_key(job: Job, text: str) -> bool:
-    return any(hashed in _hashes(name, text) for name, hashed in keyed_steps(job))
+    return any(hashed in _hashes(name, text) for name, hashed in job.keyed_steps_run)
 
 
 def _hashes(step: str, text: str) -> set[str]:
     """Return the step's hashes for the text in three letter cases, since only a hash of its key is stored."""
     return {leases.step_hash(step, key) for key in (text, text.lower(), text.upper())}
-
-
-def keyed_steps(job: Job) -> Iterator[tuple[str, str]]:
-    """Yield the name and the hash of each step with a key that the job has run."""
-    return (slot.rpartition("#")[::2] for slot, step in job.steps.items() if step.shared)
 
 
 def _unpacked(packed: bytes | None) -> bytes:
@@ -248,5 +289,5 @@ def export(services: Services, found: SearchResult) -> Iterator[tuple[EventRecor
     """Yield each event with its payload, oldest first. A payload that is past its retention is left out."""
     for stored in sorted(found.records, key=lambda record: record.received_at):
         record = retention.as_of(stored, services.clock())
-        if record == stored or found.accepted(_matches_beside_the_body(record, found.text)):
+        if record == stored or not found.text or found.accepted(_matches_beside_the_body(record, found.text)):
             yield record, services.store.body(record)

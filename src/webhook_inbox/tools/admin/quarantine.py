@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
@@ -12,8 +13,9 @@ from webhook_inbox.config import Source
 from webhook_inbox.model.versions import LaterVersion
 from webhook_inbox.payload.search import Match, matches, matches_in
 from webhook_inbox.quarantine import readmit
+from webhook_inbox.quarantine.counters import Occupancy
 from webhook_inbox.quarantine.reasons import REASONS, refusal_advice
-from webhook_inbox.quarantine.store import FOLDER, Quarantine, RefusedRequest, delivery_of
+from webhook_inbox.quarantine.store import FOLDER, Quarantine, RefusedRequest, delivery_of, name_of
 from webhook_inbox.runtime import certificates
 from webhook_inbox.runtime.parallel import fan_out
 from webhook_inbox.runtime.services import Services
@@ -23,6 +25,7 @@ from webhook_inbox.senders.extract.content import content_of, inflated
 from webhook_inbox.senders.types import Certificates
 from webhook_inbox.senders.verify.diagnosis import explain
 from webhook_inbox.senders.verify.keys import local_certificates
+from webhook_inbox.tenants import keys as tenant_keys
 from webhook_inbox.units import iso
 
 Progress = Callable[[], object]
@@ -36,6 +39,7 @@ class Entry(Struct, frozen=True, kw_only=True):
     """A quarantined request, as an operator sees it. It holds nothing that the request's author wrote."""
 
     source: str
+    tenant: str | None
     received_at: str
     expires_at: str
     size: int
@@ -67,30 +71,56 @@ class Retried(NamedTuple):
         return self.recovered + self.known
 
 
-def waiting(services: Services, source: str) -> int:
-    """Return how many of the source's requests are in quarantine."""
-    return len(Quarantine(services, source).waiting())
+def waiting(services: Services, source: str, tenant: str | None = None) -> int:
+    """Return how many of the source's requests are in quarantine, or of one tenant's."""
+    return sum(len(keys) for _, keys in _waiting(services, source, tenant))
+
+
+def _quarantines(services: Services, source: str, tenant: str | None) -> list[Quarantine]:
+    """Return the source's quarantine, and those of the tenants that have their own, or only one tenant's."""
+    settings = services.config.sources.get(source)
+    if not (settings and settings.has_tenant_keys):
+        return [Quarantine(services, source)]
+    if tenant:
+        return [Quarantine(services, name_of(source, tenant))]
+    in_use = services.indexes().of_tenants("tenant-quarantine", source)
+    return [Quarantine(services, name) for name in (source, *(Occupancy(pk=entry.key).name for entry in in_use))]
+
+
+def _waiting(services: Services, source: str, tenant: str | None) -> list[tuple[Quarantine, list[str]]]:
+    """Pair each quarantine with the keys of its unexpired requests, oldest first."""
+    found = _quarantines(services, source, tenant)
+    keys = fan_out(lambda quarantine: _of_tenant(quarantine, tenant, quarantine.waiting()), found)
+    return list(zip(found, keys, strict=True))
+
+
+def _of_tenant(quarantine: Quarantine, tenant: str | None, keys: list[str]) -> list[str]:
+    return quarantine.only_of(tenant, keys) if tenant and not quarantine.tenant else keys
 
 
 def sources_in_use(services: Services) -> Iterator[str]:
-    """Yield the sources that have anything in quarantine. This takes one call for each, and one more."""
+    """Yield the sources whose own quarantine holds anything. This takes one call for each, however many tenants."""
     after = ""
     while key := next(services.store.bucket.keys(FOLDER, after, page=1), None):
-        source = key.split("/")[1]
-        yield source
-        after = f"{FOLDER}/{source}/~"
+        source, at, _ = key.split("/")[1].partition("@")
+        if not at:
+            yield source
+        after = f"{FOLDER}/{source}{at or '/'}~"
 
 
-def entries(services: Services, source: Source, limit: int) -> list[Entry]:
+def entries(services: Services, source: Source, limit: int, tenant: str | None = None) -> list[Entry]:
     """Return the latest requests, newest first. The caller needs permission to read the signing keys."""
-    quarantine = Quarantine(services, source.name)
-    keys = services.signing_keys()
+    of_sources = services.signing_keys()
+    own_keys = cache(partial(tenant_keys.signing, services, source))
 
-    def entry(key: str) -> Entry | None:
+    def entry(place: tuple[Quarantine, str]) -> Entry | None:
+        quarantine, key = place
         if not (request := quarantine.get(key)):
             return None
+        keys = {source.name: own_keys(request.tenant)} if request.tenant else of_sources
         return Entry(
             source=source.name,
+            tenant=request.tenant or tenant,
             received_at=iso(request.received_at),
             expires_at=iso(quarantine.expires_at(key)),
             size=len(request.body),
@@ -98,7 +128,9 @@ def entries(services: Services, source: Source, limit: int) -> list[Entry]:
             explanation=_explanation(services, source, request, keys),
         )
 
-    return list(filter(None, fan_out(entry, quarantine.waiting()[::-1][:limit])))
+    places = [(quarantine, key) for quarantine, keys in _waiting(services, source.name, tenant) for key in keys]
+    places.sort(key=lambda place: place[1].rpartition("/")[2], reverse=True)
+    return list(filter(None, fan_out(entry, places[:limit])))
 
 
 def _explanation(services: Services, source: Source, request: RefusedRequest, keys: Mapping[str, Sequence[Key]]) -> str:
@@ -114,21 +146,28 @@ def _explanation(services: Services, source: Source, request: RefusedRequest, ke
     if request.reason == "id_reused":
         advice = refusal_advice(source, request.reason, services.stack.option)
         return f"The signature is right, but {REASONS[request.reason].explanation}. {advice}"
-    return f"The signature is right now. `inbox quarantine retry {source.name}{services.stack.option}` runs it."
+    only = f" --tenant {request.tenant}" if request.tenant else ""
+    return f"The signature is right now. `inbox quarantine retry {source.name}{only}{services.stack.option}` runs it."
 
 
 def _certificates(services: Services, keys: Sequence[Key]) -> Certificates:
     return local_certificates(keys) if services.stack.is_local else certificates.fetch
 
 
-def retry(services: Services, source: Source, progress: Progress = lambda: None) -> Retried:
+def retry(services: Services, source: Source, progress: Progress = lambda: None, tenant: str | None = None) -> Retried:
     """Verify each request now, oldest first, and store the events of those that pass."""
-    keys = services.signing_keys().get(source.name, [])
-    quarantine = Quarantine(services, source.name)
+    each = [_retry(services, source, *pair, progress) for pair in _waiting(services, source.name, tenant)]
+    return Retried._make(map(sum, zip(*each, strict=True)))
+
+
+def _retry(
+    services: Services, source: Source, quarantine: Quarantine, waiting: list[str], progress: Progress
+) -> Retried:
+    keys = tenant_keys.signing(services, source, quarantine.tenant)
     verdicts = Counter[readmit.Verdict]()
     ruled_out = set[str]()
-    with readmit.Readmission(services, source, keys, _certificates(services, keys)) as readmission:
-        for key, may_pass in _side_by_side(readmission.may_pass, quarantine.waiting()):
+    with readmit.Readmission(services, source, keys, _certificates(services, keys), quarantine.tenant) as readmission:
+        for key, may_pass in _side_by_side(readmission.may_pass, waiting):
             if may_pass:
                 verdicts[readmission.attempt(key)] += 1
             else:
@@ -146,9 +185,13 @@ def _side_by_side(call: Callable[[str], T], keys: Sequence[str]) -> Iterator[tup
         yield from zip(chunk, fan_out(call, chunk), strict=True)
 
 
-def stored(services: Services, source: str | None = None) -> list[str]:
+def stored(services: Services, source: str | None = None, tenant: str | None = None) -> list[str]:
     """Return the keys of all requests, including expired ones and those of sources that have left inbox.toml."""
-    return list(services.store.bucket.keys(f"{FOLDER}/{source}" if source else FOLDER))
+    if source is None:
+        return list(services.store.bucket.keys(FOLDER))
+    return [
+        key for each in _quarantines(services, source, tenant) for key in _of_tenant(each, tenant, list(each.sizes()))
+    ]
 
 
 def remove(services: Services, keys: Iterable[str], progress: Progress = lambda: None) -> None:
@@ -159,14 +202,15 @@ def remove(services: Services, keys: Iterable[str], progress: Progress = lambda:
 
 def search(
     services: Services,
+    keys: Iterable[str],
     text: str,
     accepted: Callable[[list[Match]], list[str]],
     on_later_version: Callable[[], object],
     progress: Progress = lambda: None,
 ) -> Iterator[Found]:
-    """Yield the requests that contain `text`. `accepted` picks which of the matching fields count."""
-    for key in stored(services):
-        name = key.split("/")[1]
+    """Yield those of the requests that contain `text`. `accepted` picks which of the matching fields count."""
+    for key in keys:
+        name = key.split("/")[1].partition("@")[0]
         try:
             request = Quarantine(services, name).get(key)
         except LaterVersion:

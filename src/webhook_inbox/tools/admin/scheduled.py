@@ -33,8 +33,9 @@ def find(services: Services, handler: str | None = None) -> list[Job]:
 def retime(services: Services, jobs: Sequence[Job]) -> Iterator[int]:
     """Hand the jobs back to the processor, which times them again. Yield how many each chunk had."""
     table = services.table
-    for name in sorted({job.limits_name for job in jobs}):
-        table.change(table.load(rates.for_handler(name)), rates.end_line)
+    lines = [rates.for_handler(job.limits_name) for job in jobs] + [rates.line_of(job) for job in jobs]
+    for line in table.load_all(lines):
+        table.change(line, rates.end_line)
 
     def change(job: Job) -> bool:
         return table.change(job, lambda job: lifecycle.retime(job, services.clock())) is not None
@@ -57,7 +58,8 @@ def outdated(services: Services, routes: list[dict[str, Any]]) -> list[str]:
                     if (job.due_at or 0) > signals.deadline(job, route.wait_max) + MINUTE:
                         late.add(job.handler)
                 elif job.has_slot:
-                    lines[job.handler, job.limits_name, row["rate"]].append(job.starts_at)
+                    rate = row["tenant_rate" if job.in_tenant_line else "rate"]
+                    lines[job.handler, rates.line_of(job).pk, rate].append(job.starts_at)
                 elif job.starts_at > _latest_start(job, row) + MINUTE:
                     late.add(job.handler)
     late |= {handler for (handler, _, rate), slots in lines.items() if _is_too_slow(slots, rate, services.clock())}

@@ -13,13 +13,14 @@ from webhook_inbox.alerts.announce import Findings, load_record
 from webhook_inbox.alerts.catalogue import Alert
 from webhook_inbox.alerts.checks import sources
 from webhook_inbox.alerts.checks.facts import Facts
+from webhook_inbox.alerts.queue_stats import COUNTED_UP_TO
 from webhook_inbox.aws.clients import AWS_ERRORS
 from webhook_inbox.config import Source
 from webhook_inbox.model.control import Pauses, WatchdogState
 from webhook_inbox.model.unhandled import Unhandled, type_key
 from webhook_inbox.quarantine.counters import Refusals
 from webhook_inbox.runtime.services import Services
-from webhook_inbox.tools.admin import alerts
+from webhook_inbox.tools.admin import alerts, tenants
 from webhook_inbox.tools.admin.changes import paused_handlers
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.units import iso
@@ -38,6 +39,9 @@ class SourceReport(Struct, frozen=True, kw_only=True):
     silence_limit: float | None
     paused: bool
     paused_handlers: list[str]
+    paused_tenants: list[str]
+    refused_tenants: list[str]
+    """The tenants that have had a delivery refused in the last day. Like `paused_tenants`, it has at most 100."""
     has_secret: bool
     setting_up: bool
     work: queue_stats.QueueStats
@@ -138,6 +142,8 @@ def _of_source(facts: Facts, source: Source, paused: tuple[str, ...], unhandled:
         silence_limit=source.silence,
         paused=source.name in paused,
         paused_handlers=paused_handlers(paused, source.name),
+        paused_tenants=tenants.paused(facts.services, source.name, COUNTED_UP_TO) if source.tenants else [],
+        refused_tenants=tenants.refused(facts.services, source.name, COUNTED_UP_TO) if source.has_tenant_keys else [],
         has_secret=known.has_key,
         setting_up=sources.is_setting_up(known, facts.now),
         work=facts.work.get(source.name, queue_stats.QueueStats()),
@@ -158,5 +164,5 @@ def _unhandled(services: Services, state: WatchdogState) -> Counter[str]:
     pks: list[str] = []
     for source, latest in services.indexes(state).timeline_of_each(since, expect=_SEARCHED_EVENTS).items():
         suspects = (each.pk for each in islice(latest, _SEARCHED_EVENTS) if type_key(source, each.type) in listed.types)
-        pks += islice(suspects, queue_stats.COUNTED_UP_TO)
+        pks += islice(suspects, COUNTED_UP_TO)
     return Counter(record.source for record in services.table.records(pks) if record.status == "unhandled")

@@ -25,6 +25,7 @@ SECTIONS = {
     "Set up": {
         "connect": ("connect", "Set up a sender's webhook step by step, and wait for its first delivery."),
         "secret": ("keys", "Set, list and retire the keys that verify a source's deliveries."),
+        "tenants": ("tenants", "List and remove the tenants that have their own keys."),
         "handler-secret": ("keys", "Set, list and remove the secrets that your handlers read."),
         "alerts": ("alerts", "Send alarms and the watchdog's messages to a chat channel."),
         "import": ("id_import", "Record the ids of events that another endpoint has handled, so that none runs here."),
@@ -51,8 +52,8 @@ SECTIONS = {
         "pull": ("changes", "Copy a deployed event into `inbox dev`, and run it there."),
     },
     "Personal data": {
-        "export": ("privacy", "Print every event that mentions one person."),
-        "erase": ("privacy", "Erase every event that mentions one person."),
+        "export": ("privacy", "Print every event that mentions one person, or all of one tenant's."),
+        "erase": ("privacy", "Erase every event that mentions one person, or all of one tenant's."),
     },
 }
 _COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}

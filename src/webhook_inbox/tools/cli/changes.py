@@ -15,7 +15,7 @@ from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.model.job import Job
 from webhook_inbox.model.replay import replayable, why_not_replay
 from webhook_inbox.runtime.scheduler import pause_name
-from webhook_inbox.tools.admin import audit, bulk, changes, events, handlers, scheduled, stored_signals
+from webhook_inbox.tools.admin import audit, bulk, changes, events, handlers, scheduled, stored_signals, tenants
 from webhook_inbox.tools.admin.bulk import Apply
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
@@ -61,25 +61,26 @@ class _Change:
         )
         self.is_bulk = not self._event
         filters = {name for name, value in arguments.items() if value is not None}
-        names_one = len(self._event) == 2 and filters <= {"handler"}
+        names_one = len(self._event) == 2 and filters <= {"handler", "tenant"}
         if not (names_one or (self.is_bulk and filters)):
             raise click.UsageError("Name one event as SOURCE ID, or choose many with filters such as --status.")
         self.selection = options.selection_of(target, arguments)
         options.begin_change(target)
 
     def named(self) -> EventJobs:
-        return events.find(self._target.services, *self._event)
+        return events.find(self._target.services, self._event[0], self._event[1], tenant=self.selection.tenant)
 
     def one(self, event: EventJobs, refusal: str | None, touched: list[str], apply: Apply) -> None:
         record = event.record
         if not self.dry_run:
             event = apply(event)
-            self._record(1, record.source)
+            self._record(1, record.source, record.tenant or None)
         elif refusal:
             raise InboxError(f'"{record.id}" would not be {self._verb}ed: {refusal}.')
         done = f"Would {self._verb}" if self.dry_run else f"{self._verb.title()}ed"
         jobs = f" for {', '.join(touched)}" if not event.is_plain or self.selection.handler else ""
-        output.result(self._as_json, events.summary(event), f"{done} {record.source} {record.id}{jobs}.")
+        whose = f" of {record.tenant}" if record.tenant else ""
+        output.result(self._as_json, events.summary(event), f"{done} {record.source} {record.id}{whose}{jobs}.")
 
     def agreed(self, found: list[EventJobs], left_out: list[tuple[EventJobs, str]]) -> bool:
         """Show what would change, and return whether to go on. Raise if the operator says no."""
@@ -113,15 +114,15 @@ class _Change:
         except KeyboardInterrupt:
             raise InboxError(f"Stopped after {plural(changed)}. The same command does the rest.") from None
         finally:
-            self._record(changed, self.selection.source)
+            self._record(changed, self.selection.source, self.selection.tenant)
         for text in refusals:
             output.note(text, "yellow")
         counts = self._counts(len(found), changed, left_out + len(refusals))
         output.result(self._as_json, counts, f"{self._verb.title()}ed {plural(changed)}.")
 
-    def _record(self, count: int, source: str | None) -> None:
+    def _record(self, count: int, source: str | None, tenant: str | None) -> None:
         if count:
-            audit.record(self._target, self._verb, count, source=source, name=self.selection.handler)
+            audit.record(self._target, self._verb, count, source=source, name=self.selection.handler, tenant=tenant)
 
     def _counts(self, selected: int, changed: int, left_out: int) -> dict[str, int]:
         return {"selected": selected, f"{self._verb}ed": changed, "left_out": left_out}
@@ -242,10 +243,15 @@ def _warn_of_running(jobs: list[Job]) -> None:
 @click.command()
 @click.argument("source")
 @options.handler_option
+@options.tenant_option
 @options.on_stack
-def pause(target: Target, as_json: bool, source: str, handler: str | None) -> None:
+def pause(target: Target, as_json: bool, source: str, handler: str | None, tenant: str | None) -> None:
     """Events that the processor has already picked up still run."""
+    _refuse_both(handler, tenant)
     options.begin_change(target)
+    if tenant:
+        _pause_tenant(target, as_json, source, tenant)
+        return
     if handler is not None:
         _check_handler(target, source, handler)
     changes.pause(target.services, source, handler)
@@ -258,9 +264,14 @@ def pause(target: Target, as_json: bool, source: str, handler: str | None) -> No
 @click.command()
 @click.argument("source")
 @options.handler_option
+@options.tenant_option
 @options.on_stack
-def resume(target: Target, as_json: bool, source: str, handler: str | None) -> None:
+def resume(target: Target, as_json: bool, source: str, handler: str | None, tenant: str | None) -> None:
+    _refuse_both(handler, tenant)
     options.begin_change(target)
+    if tenant:
+        _resume_tenant(target, as_json, source, tenant)
+        return
     before = changes.paused(target.services)
     if handler is not None and not (handler and pause_name(source, handler) in before):
         _check_handler(target, source, handler)
@@ -276,6 +287,30 @@ def resume(target: Target, as_json: bool, source: str, handler: str | None) -> N
     if handler is None:
         for other in changes.paused_handlers(before, source):
             output.note(f"Handler {other} stays paused until {_resume_command(target, source, other)}.", "yellow")
+
+
+def _refuse_both(handler: str | None, tenant: str | None) -> None:
+    if handler is not None and tenant:
+        raise click.UsageError("A tenant is paused for all its handlers. Give --tenant or --handler, and not both.")
+
+
+def _pause_tenant(target: Target, as_json: bool, source: str, tenant: str) -> None:
+    tenants.pause(target.services, source, tenant)
+    audit.record(target, "pause", 1, source=source, tenant=tenant)
+    resume = target.command(f"resume {source} --tenant {tenant}")
+    text = f"Paused tenant {tenant} of {source}. Its events are stored, and wait for {resume}."
+    output.result(as_json, {"source": source, "tenant": tenant, "paused": True}, text)
+
+
+def _resume_tenant(target: Target, as_json: bool, source: str, tenant: str) -> None:
+    text = f"Nothing to resume: tenant {tenant} of {source} is not paused."
+    if tenants.resume(target.services, source, tenant):
+        audit.record(target, "resume", 1, source=source, tenant=tenant)
+        text = f"Resumed tenant {tenant} of {source}. The events that were held run now, oldest first."
+    is_held = source in changes.paused(target.services)
+    if is_held:
+        text = f"{source} itself is paused, so the events of {tenant} still wait for {_resume_command(target, source)}."
+    output.result(as_json, {"source": source, "tenant": tenant, "paused": is_held}, text)
 
 
 def _routes(target: Target) -> App:
@@ -313,8 +348,9 @@ def _pause_state(source: str, handler: str | None, *, paused: bool) -> dict[str,
 @click.command()
 @click.argument("source")
 @click.argument("event_id", metavar="ID")
+@options.tenant_option
 @options.on_stack
-def pull(target: Target, as_json: bool, source: str, event_id: str) -> None:
+def pull(target: Target, as_json: bool, source: str, event_id: str, tenant: str | None) -> None:
     """It changes nothing in the deployed stack. The copy is never written to disk, so it is gone when `inbox dev`
     stops.
     """
@@ -322,7 +358,7 @@ def pull(target: Target, as_json: bool, source: str, event_id: str) -> None:
         raise click.UsageError("pull copies from a deployed stack, so it cannot be used with --local.")
     local = discovery.target(target.project)
     options.begin_change(local)
-    record = events.find(target.services, source, event_id).record
+    record = events.find(target.services, source, event_id, tenant).record
     copied = copy(record, events.payload_of(target.services, record), local.services)
     if record.loss:
         output.note(f"Its payload is {record.loss}, so the copy is too.", "yellow")

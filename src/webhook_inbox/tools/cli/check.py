@@ -8,6 +8,7 @@ import click
 from webhook_inbox.config import Config
 from webhook_inbox.model import signals
 from webhook_inbox.runtime import keyring
+from webhook_inbox.senders.declare.validation import signs_tenant
 from webhook_inbox.tools.cli import options, output
 from webhook_inbox.tools.project import Project, inspection
 from webhook_inbox.units import DAY, HOUR, MINUTE, span
@@ -45,6 +46,13 @@ def check(environment: str, as_json: bool) -> None:
     for note in dict.fromkeys(_kept_whole(route, config) for route in routes if route["wait_for"]):
         if note:
             output.note(note, "yellow")
+    for name, source in config.sources.items():
+        if source.tenants == "shared-key" and not signs_tenant(source.sender):
+            output.note(
+                f"The field that names a tenant of {name} is not signed, so whoever captures a request can send it "
+                "again as another tenant's. Before a handler does anything drastic, check the tenant in the body.",
+                "yellow",
+            )
     _warn_of_many_keys(config)
 
 
@@ -76,6 +84,7 @@ def _warn_of_many_keys(config: Config) -> None:
 def _controls(route: dict[str, Any]) -> str:
     shown: dict[str, Callable[[Any], str]] = {
         "rate": _rate,
+        "tenant_rate": _rate,
         "concurrency": str,
         "delay": span,
         "debounce": span,

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from webhook_inbox import units
 from webhook_inbox.config import Source
-from webhook_inbox.errors import InboxError
+from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.model.control import WatchdogState
 from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.quarantine import counters
@@ -49,6 +49,9 @@ def connect(target: Target, as_json: bool, source: str, timeout: float) -> None:
     waits, it explains why any request is refused. At the end it shows how to switch on catch-up, if the sender has it.
     """
     configured, clock = target.services.config.source(source), target.services.clock
+    if configured.has_tenant_keys:
+        add = target.command(f"secret set {source} --tenant NAME")
+        raise ConfigError(f"Each tenant of {source} has its own key and URL. {add} adds one, and prints its URL.")
     started_at = clock()
     options.begin_change(target)
     _instruct(target, configured, as_json)

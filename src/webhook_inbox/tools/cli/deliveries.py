@@ -13,15 +13,18 @@ from webhook_inbox import senders
 from webhook_inbox.config import Source
 from webhook_inbox.config.inbox_toml import key_variable
 from webhook_inbox.errors import ConfigError, InboxError
+from webhook_inbox.model.tenants import checked_name
 from webhook_inbox.receiver import gateway
 from webhook_inbox.runtime import certificates
 from webhook_inbox.senders import Delivery, Key, Refused, Reply
 from webhook_inbox.senders.compose import samples
-from webhook_inbox.senders.compose.sign import compose
 from webhook_inbox.senders.verify.diagnosis import explain
 from webhook_inbox.senders.verify.keys import local_certificates
+from webhook_inbox.tenants import keys as tenant_keys
+from webhook_inbox.tools.admin import tenants
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
+from webhook_inbox.tools.local import local_keys
 from webhook_inbox.tools.local.environment import key_from_environment
 from webhook_inbox.tools.local.invocation import event_for
 from webhook_inbox.tools.project import Project
@@ -29,6 +32,7 @@ from webhook_inbox.tools.project import Project
 _REFUSALS = {
     401: "The signature was refused. Deploy your current inbox.toml, and check this machine's clock.",
     404: "The receiver does not know this source. Deploy your current inbox.toml.",
+    410: "The tenant has been removed. To bring it back, give it a key with `inbox secret set SOURCE --tenant NAME`.",
     413: "The body is over the source's limit. Raise `max_body` in inbox.toml.",
 }
 
@@ -68,6 +72,9 @@ def _header(text: str) -> tuple[str, str]:
     help='Say when the event happened: "2h" for two hours ago, or a time in UTC such as "2027-03-25T10:30".',
 )
 @click.option(
+    "--tenant", type=checked_name, metavar="NAME", help="Send it as this tenant. Locally, a new one gets a key."
+)
+@click.option(
     "--print-event",
     is_flag=True,
     is_eager=True,
@@ -85,6 +92,7 @@ def send(
     event_id: str | None,
     headers: tuple[tuple[str, str], ...],
     occurred_at: datetime | float | None,
+    tenant: str | None,
     print_event: bool,
     yes: bool,
 ) -> None:
@@ -95,7 +103,8 @@ def send(
     asks you to confirm that.
     """
     configured = target.services.config.source(source)
-    key = _newest_key(target, source)
+    tenants.check_named(configured, tenant)
+    key = _newest_key(target, configured, tenant)
     url = target.services.stack.url(_path(configured))
     if configured.sender.signer and not target.is_local:
         raise ConfigError(
@@ -105,8 +114,9 @@ def send(
     if not print_event:
         _confirm_if_deployed(target, yes)
     try:
-        delivery = compose(
-            configured.sender,
+        delivery = tenants.compose_for(
+            configured,
+            tenant,
             key,
             url=configured.url or url,
             now=target.services.clock(),
@@ -121,8 +131,8 @@ def send(
     if not body and (note := samples.generic_note(configured.sender.name, event_type)):
         output.note(f"{note} Send a real one with --body.", "yellow")
     ids = _expected_ids(target, configured, delivery, key, event_type, event_id)
-    if delivery.path:
-        url += f"/{delivery.path}"
+    if delivery.rest:
+        url += f"/{delivery.rest}"
     if print_event:
         event = event_for(replace(delivery, url=url))
         # The receiver checks a signature's age against this time, so a saved copy of the event stays valid.
@@ -131,7 +141,9 @@ def send(
         return
     reply = _post(target, replace(delivery, url=url))
     text = " ".join((str(reply.status), source, *ids))
-    output.result(as_json, {"source": source, "status": reply.status, "ids": ids, "reply": reply.body}, text)
+    output.result(
+        as_json, {"source": source, "tenant": tenant, "status": reply.status, "ids": ids, "reply": reply.body}, text
+    )
     if not 200 <= reply.status < 300:
         status = 401 if reply.status == configured.sender.refusal_status else reply.status
         raise InboxError(
@@ -146,10 +158,15 @@ def _unix_time(moment: datetime | float | None, now: float) -> float | None:
     return None if moment is None else round(now - moment)
 
 
-def _newest_key(target: Target, source: str) -> Key:
-    if found := target.services.signing_keys().get(source):
+def _newest_key(target: Target, source: Source, tenant: str | None) -> Key:
+    owner = source.name
+    if source.has_tenant_keys:
+        owner += f" --tenant {tenant}"
+        if target.is_local:
+            return local_keys.of_tenant(target.services, source, tenant)
+    if found := tenant_keys.signing(target.services, source, tenant):
         return found[0]
-    raise InboxError(f"{source} has no key to sign with. Run {target.command(f'secret set {source}')}.")
+    raise InboxError(f"{source.name} has no key to sign with. Run {target.command(f'secret set {owner}')}.")
 
 
 def _path(source: Source) -> str:

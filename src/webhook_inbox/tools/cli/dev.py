@@ -81,6 +81,8 @@ def dev(port: int, fresh: bool, public_url: str | None, environment: str, as_jso
 def _greet(running: DevServer, as_json: bool) -> None:
     sources = running.engine.config.sources
     urls = {name: f"{running.public_url or running.url}/{source.paths[0]}" for name, source in sources.items()}
+    of_tenants = [name for name, source in sources.items() if source.has_tenant_keys]
+    urls |= {name: f"{urls[name]}/TENANT" for name in of_tenants}
     if unset := [name for name in running.variables.unknown if name not in os.environ]:
         output.note(
             f"Only AWS can work out these variables of template.yaml: {', '.join(unset)}. Set them in .env.", "yellow"
@@ -89,11 +91,13 @@ def _greet(running: DevServer, as_json: bool) -> None:
         output.emit({"message": "ready", "url": running.url, "sources": urls})
         return
     keys = {name: _origin(name, running.engine.keys(name)) for name in sources}
+    keys |= dict.fromkeys(of_tenants, "each tenant's own")
     output.table(
         ("Source", "Sender", "URL", "Key"),
         [(name, sources[name].sender.name, (urls[name], "cyan"), keys[name]) for name in sources],
     )
-    example = f"inbox send {next(iter(sources), 'SOURCE')} --local"
+    first = next(iter(sources.values()))
+    example = f"inbox send {first.name}{' --tenant acme' if first.tenants else ''} --local"
     output.say((f"Ready at {running.url}.", "bold green"), "Ctrl-C stops it.")
     output.say(f"In another terminal, try: {example}")
 
@@ -113,7 +117,7 @@ def _print(line: Line) -> None:
 
 
 def _details(line: Line) -> list[str]:
-    details = [str(line[name]) for name in ("source", "id", "type", "task") if line.get(name)]
+    details = [str(line[name]) for name in ("source", "tenant", "id", "type", "task") if line.get(name)]
     if line.get("handler"):
         details.append(f"[{line['handler']}]")
     if line.get("attempt", 1) > 1:

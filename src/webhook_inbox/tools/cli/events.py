@@ -53,11 +53,15 @@ def _jobs(event: EventJobs) -> str:
     return " ".join(f"{job.handler}:{job.status}" for job in event.jobs.values())
 
 
-_EXTRA_COLUMNS = {"Jobs": _jobs, "Reason": events.flow_reason}
+def _tenant(event: EventJobs) -> str:
+    return event.record.tenant or ""
+
+
+_EXTRA_COLUMNS = {"Tenant": _tenant, "Jobs": _jobs, "Reason": events.flow_reason}
 
 
 def tabulate(found: Sequence[EventJobs], *, err: bool = False) -> None:
-    """Print a table of the events. It has a column for their jobs, and one for reasons, only if some event has any."""
+    """Print a table of the events. It has columns for tenants, jobs and reasons only if some event has any."""
     extras = {name: cell for name, cell in _EXTRA_COLUMNS.items() if any(map(cell, found))}
     rows = [[*row(event), *(cell(event) or "-" for cell in extras.values())] for event in found]
     output.table((*_HEADINGS, *extras), rows, err=err)
@@ -155,11 +159,12 @@ def tail(target: Target, as_json: bool, **filters: Any) -> None:
 @click.argument("source")
 @click.argument("event_id", metavar="ID")
 @click.option("--body", is_flag=True, help="Print only the payload. A pipe or a file gets its exact bytes.")
+@options.tenant_option
 @options.on_stack
-def show(target: Target, as_json: bool, source: str, event_id: str, body: bool) -> None:
+def show(target: Target, as_json: bool, source: str, event_id: str, body: bool, tenant: str | None) -> None:
     if body and as_json:
         raise click.UsageError("--body writes the payload as it is stored, so it cannot be used with --json.")
-    event = events.find(target.services, source, event_id)
+    event = events.find(target.services, source, event_id, tenant)
     details = events.details(event, target.services.clock())
     if body:
         _write_body(events.payload_of(target.services, event.record))
@@ -239,4 +244,5 @@ def audit(target: Target, as_json: bool, **window: Any) -> None:
 
 
 def _cells(row: AuditRow) -> list[str]:
-    return [when(row.at), row.command, str(row.count), row.source or "-", row.name or "-", row.via, row.actor]
+    source = "/".join(filter(None, (row.source, row.tenant))) or "-"
+    return [when(row.at), row.command, str(row.count), source, row.name or "-", row.via, row.actor]

@@ -7,6 +7,7 @@ import click
 import msgspec
 
 from webhook_inbox.alerts import catalogue
+from webhook_inbox.alerts.checks.sources import some_of
 from webhook_inbox.alerts.queue_stats import COUNTED_UP_TO, QueueStats
 from webhook_inbox.aws.clients import AWS_ERRORS
 from webhook_inbox.model.job import DEFAULT_HANDLER
@@ -58,12 +59,25 @@ def _print_status(found: HealthReport) -> None:
                     f"{COUNTED_UP_TO}+ jobs" if work.awaiting >= COUNTED_UP_TO else output.plural(work.awaiting, "job")
                 )
                 output.say(f"Waiting for another event: {jobs} of {source.source}/{name}.")
+        if source.paused_tenants:
+            output.say(f"Paused tenants of {source.source}: {_tenants(source.paused_tenants)}.")
+        if source.refused_tenants:
+            output.say(
+                (
+                    f"Tenants of {source.source} with refusals in the last day: {_tenants(source.refused_tenants)}.",
+                    "yellow",
+                )
+            )
     if found.queued:
         output.note(f"In the run queue: at least {output.plural(found.queued, 'job')}.")
     for problem in found.problems:
         output.say((problem.summary, "bold red"), problem.advice, (catalogue.more_help(problem.cause), "dim"))
     if found.healthy:
         output.say(("Healthy.", "green"))
+
+
+def _tenants(names: list[str]) -> str:
+    return f"{some_of(names)}, at least" if len(names) >= COUNTED_UP_TO else some_of(names)
 
 
 def _row(source: SourceReport, found: HealthReport) -> list[Cell]:

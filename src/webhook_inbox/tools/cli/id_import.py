@@ -7,7 +7,9 @@ import click
 
 from webhook_inbox.model import retention
 from webhook_inbox.model.control import Pauses
-from webhook_inbox.tools.admin import audit, id_import, input_files
+from webhook_inbox.model.tenants import checked_name
+from webhook_inbox.tenants.registry import Tenants
+from webhook_inbox.tools.admin import audit, id_import, input_files, tenants
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
 from webhook_inbox.tools.cli.output import plural
@@ -22,16 +24,29 @@ _PREVIEWED = 3
 @click.argument("source")
 @click.argument("file", type=click.File("rb"))
 @click.option("--column", metavar="NAME", help="Read the ids from the column with this heading or number.")
+@click.option("--tenant", type=checked_name, metavar="NAME", help="The ids are this tenant's, which has its own keys.")
 @click.option("--dry-run", is_flag=True, help="Print the ids that were read, and stop.")
 @options.yes_option
 @options.on_stack
 def import_ids(
-    target: Target, as_json: bool, source: str, file: BinaryIO, column: str | None, dry_run: bool, yes: bool
+    target: Target,
+    as_json: bool,
+    source: str,
+    file: BinaryIO,
+    column: str | None,
+    tenant: str | None,
+    dry_run: bool,
+    yes: bool,
 ) -> None:
     """FILE has one id on each line, or is a CSV file. Pause the source first, so that no event runs before its id is
     recorded. It is safe to run the command again.
     """
-    identity = id_import.identity_of(target.services.config.source(source))
+    settings = target.services.config.source(source)
+    tenants.check_named(settings, tenant)
+    if tenant:
+        Tenants.of(target.services, source).check_own_keys()
+        tenants.check_known(target.services, source, tenant)
+    identity = id_import.identity_of(settings)
     data = input_files.read(file, _MOST_MEGABYTES, "Export only the ids, and only those of the last 30 days.")
     ids = input_files.ids_in(data, column)
     identity.check(ids)
@@ -46,10 +61,10 @@ def import_ids(
         pause = target.command(f"pause {source}")
         output.note(f"{source} is not paused, so new events still run. {pause} stops that.", "yellow")
     output.confirm("Record them as handled? Their events will never run here.", yes)
-    _report(_record(target, source, ids), as_json)
+    _report(_record(target, source, tenant, ids), as_json)
 
 
-def _record(target: Target, source: str, ids: list[str]) -> dict[str, id_import.ImportResult]:
+def _record(target: Target, source: str, tenant: str | None, ids: list[str]) -> dict[str, id_import.ImportResult]:
     """Record the ids while showing progress. The audit trail gets the count even if the import is interrupted."""
     so_far = Counter[id_import.ImportResult]()
     try:
@@ -59,12 +74,12 @@ def _record(target: Target, source: str, ids: list[str]) -> dict[str, id_import.
                 so_far[outcome] += 1
                 advance()
 
-            return id_import.record_handled(target.services, source, ids, count)
+            return id_import.record_handled(target.services, source, ids, count, tenant)
     except BaseException:
         output.note(f"It stopped after {plural(so_far.total(), 'id')}. Run the command again to finish.", "yellow")
         raise
     finally:
-        audit.record(target, "import", so_far["recorded"] + so_far["closed"], source=source)
+        audit.record(target, "import", so_far["recorded"] + so_far["closed"], source=source, tenant=tenant)
 
 
 def _report(outcomes: dict[str, id_import.ImportResult], as_json: bool) -> None:

@@ -8,9 +8,10 @@ from webhook_inbox.config import Source
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.model.control import Pauses
 from webhook_inbox.model.retention import REMEMBERED_FOR
+from webhook_inbox.model.tenants import checked_name
 from webhook_inbox.senders import ExtractedEvent
 from webhook_inbox.senders.extract.listed import plain_ids
-from webhook_inbox.tools.admin import audit, ingest, input_files
+from webhook_inbox.tools.admin import audit, ingest, input_files, tenants
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
 from webhook_inbox.tools.cli.output import plural
@@ -35,6 +36,7 @@ _REMEMBERED = f"{REMEMBERED_FOR // DAY} days"
     is_flag=True,
     help=f"Also add events that are over {_REMEMBERED} old or have no time. They may have run before.",
 )
+@click.option("--tenant", type=checked_name, metavar="NAME", help="Add the events as this tenant's.")
 @click.option("--dry-run", is_flag=True, help="Print the events that would be added, and stop.")
 @options.yes_option
 @options.on_stack
@@ -45,6 +47,7 @@ def ingest_file(
     file: BinaryIO,
     envelope: bool,
     include_old: bool,
+    tenant: str | None,
     dry_run: bool,
     yes: bool,
 ) -> None:
@@ -53,8 +56,11 @@ def ingest_file(
     """
     services = target.services
     source = services.config.source(source_name)
+    tenants.check_named(source, tenant)
+    if tenant:
+        tenants.check_known(services, source.name, tenant)
     data = input_files.read(file, _MOST_MEGABYTES, "Write one event on each line, and cut it with `split -C 200m`.")
-    events = ingest.read(services, source, data, envelope=envelope)
+    events = ingest.read(services, source, data, envelope=envelope, tenant=tenant)
     plan = ingest.plan(services, source, events, include_old=include_old)
     if not dry_run:
         options.begin_change(target)
@@ -76,7 +82,7 @@ def ingest_file(
     text = f"Added {plural(new, 'new event')}. {known:,} known already, and {plan.old:,} skipped as too old."
     output.result(as_json, {"new": new, "known": known, "old": plan.old}, text)
     if new:
-        audit.record(target, "ingest", new, source=source.name)
+        audit.record(target, "ingest", new, source=source.name, tenant=tenant)
 
 
 def _summarise(target: Target, source: Source, plan: ingest.Plan) -> None:

@@ -11,11 +11,13 @@ from webhook_inbox.config import Source
 from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.runtime import cache
 from webhook_inbox.senders import Key, Sender
-from webhook_inbox.tools.admin import audit, keys, quarantine
+from webhook_inbox.tenants import keys as tenant_keys
+from webhook_inbox.tenants.registry import Tenants
+from webhook_inbox.tools.admin import audit, keys, quarantine, tenants
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
 from webhook_inbox.tools.cli.output import when
-from webhook_inbox.units import iso, span
+from webhook_inbox.units import MINUTE, iso, span
 
 _TAKES_EFFECT = f"Running handlers see the change within {span(cache.FRESH_FOR)}."
 
@@ -73,9 +75,10 @@ def store(
 @secret.command("set")
 @click.argument("source")
 @options.no_secret_argument
+@options.tenant_option
 @options.on_stack
-def set_key(target: Target, as_json: bool, source: str) -> None:
-    """Add a signing key to a source.
+def set_key(target: Target, as_json: bool, source: str, tenant: str | None) -> None:
+    """Add a signing key to a source, or to a tenant, which adds the tenant if it is new.
 
     The command reads the key from a hidden prompt or from standard input, and the key works as soon as the command
     ends. The source's other keys stay valid. A source can have up to five.
@@ -84,26 +87,57 @@ def set_key(target: Target, as_json: bool, source: str) -> None:
     salt=VALUE.
     """
     configured = target.services.config.source(source)
+    _check_owner(target, configured, tenant)
     options.begin_change(target)
     entered = ask_for_key(configured.sender)
-    waiting = count_waiting(target, source)
-    key, added = store(target, configured, *entered)
-    text = f"Added key {key.id} to {source}. It works now." if added else f"{source} has that key already: {key.id}."
-    output.result(as_json, {"source": source, "key_id": key.id, "added": added, "quarantined": waiting}, text)
+    waiting = count_waiting(target, source, tenant)
+    key, added = _store_tenants(target, source, tenant, *entered) if tenant else store(target, configured, *entered)
+    owner = _owner(source, tenant)
+    text = f"Added key {key.id} to {owner}. It works now." if added else f"{owner} has that key already: {key.id}."
+    row = {"source": source, "tenant": tenant, "key_id": key.id, "added": added, "quarantined": waiting}
+    if tenant:
+        row["url"] = Tenants.of(target.services, source).url(tenant)
+        text += f" Its URL is {row['url']}"
+    output.result(as_json, row, text)
     if waiting and not as_json:
-        output.say(in_quarantine(target, source, waiting, key_is_new=added))
-    if added and len(_keys_of(target, source)) > 1:
-        retire = target.command(f"secret retire {source}")
+        output.say(in_quarantine(target, _naming(source, tenant), waiting, key_is_new=added))
+    if added and len(_keys_of(target, source, tenant)) > 1:
+        retire = target.command(f"secret retire {_naming(source, tenant)}")
         output.note(f"Its earlier keys still work. Once the sender no longer uses them, run {retire}.", "yellow")
 
 
-def count_waiting(target: Target, source: str) -> int | None:
+def _check_owner(target: Target, source: Source, tenant: str | None) -> None:
+    """Raise unless a tenant is named exactly when the keys are the tenants' own."""
+    tenants.check_named(source, tenant)
+    if tenant:
+        Tenants.of(target.services, source.name).check_own_keys()
+
+
+def _owner(source: str, tenant: str | None) -> str:
+    return f"tenant {tenant} of {source}" if tenant else source
+
+
+def _naming(source: str, tenant: str | None) -> str:
+    return f"{source} --tenant {tenant}" if tenant else source
+
+
+def _store_tenants(target: Target, source: str, tenant: str, text: str, parts: dict[str, str]) -> tuple[Key, bool]:
+    before = tenant_keys.read(target.services.tenant_table, source, tenant)
+    key_id = Tenants.of(target.services, source).add_key(tenant, text, parts)
+    added = all(key.id != key_id for key in before)
+    if added:
+        audit.record(target, "secret set", 1, source=source, name=key_id, tenant=tenant)
+        time.sleep(cache.EARLY_REFRESH_EVERY)
+    return Key(key_id, text, parts), added
+
+
+def count_waiting(target: Target, source: str, tenant: str | None = None) -> int | None:
     """Count the source's requests in quarantine, or return None if S3 fails, so that the key can still be set.
 
     Call this before adding a key, because the new key may let the watchdog readmit the requests at once.
     """
     try:
-        return quarantine.waiting(target.services, source)
+        return quarantine.waiting(target.services, source, tenant)
     except AWS_ERRORS:
         output.note("The quarantine could not be listed, so the number of deliveries in it is not known.", "yellow")
         return None
@@ -119,14 +153,17 @@ def in_quarantine(target: Target, source: str, waiting: int, *, key_is_new: bool
 
 @secret.command("list")
 @click.argument("source", required=False)
+@options.tenant_option
 @options.on_stack
-def list_keys(target: Target, as_json: bool, source: str | None) -> None:
+def list_keys(target: Target, as_json: bool, source: str | None, tenant: str | None) -> None:
     """List the keys, and when each was last used.
 
     The last use is looked for among the source's latest 5,000 events. The keys themselves are never printed.
     """
-    stored = {source: _keys_of(target, source)} if source else target.services.signing_keys()
-    rows = [row for name in stored for row in _rows_of(target, name, stored[name])]
+    if tenant and not source:
+        raise click.UsageError("Name the tenant's source too.")
+    stored = {source: _keys_of(target, source, tenant)} if source else target.services.signing_keys()
+    rows = [row for name in stored for row in _rows_of(target, name, tenant, stored[name])]
     if as_json:
         for row in rows:
             output.emit(row)
@@ -137,22 +174,26 @@ def list_keys(target: Target, as_json: bool, source: str | None) -> None:
     ]
     output.table(("Source", "Key", "Added (UTC)", "Last used (UTC)"), cells)
     if not rows:
-        output.note(f"No keys. Run {target.command('secret set ' + (source or 'SOURCE'))}.")
+        output.note(f"No keys. Run {target.command('secret set ' + _naming(source or 'SOURCE', tenant))}.")
 
 
-def _keys_of(target: Target, source: str) -> list[Key]:
-    """Return a source's keys, newest first. A source that was removed from inbox.toml may still have keys."""
+def _keys_of(target: Target, source: str, tenant: str | None) -> list[Key]:
+    """Return a source's or a tenant's keys, newest first. A source that has left inbox.toml may still have keys."""
+    if tenant:
+        _check_owner(target, target.services.config.source(source), tenant)
+        return tenant_keys.read(target.services.tenant_table, source, tenant)
     stored = target.services.signing_keys()
     if source not in stored:
-        target.services.config.source(source)  # This raises ConfigError for an unknown source.
+        _check_owner(target, target.services.config.source(source), None)
     return stored.get(source, [])
 
 
-def _rows_of(target: Target, source: str, source_keys: list[Key]) -> list[dict[str, Any]]:
-    used = keys.last_uses(target.services, source, source_keys)
+def _rows_of(target: Target, source: str, tenant: str | None, source_keys: list[Key]) -> list[dict[str, Any]]:
+    used = keys.last_uses(target.services, source, source_keys, tenant)
     return [
         {
             "source": source,
+            "tenant": tenant,
             "key_id": key.id,
             "added_at": iso(key.added_at) if key.added_at else None,
             "last_used_at": iso(used[key.id]) if key.id in used else None,
@@ -165,30 +206,34 @@ def _rows_of(target: Target, source: str, source_keys: list[Key]) -> list[dict[s
 @click.argument("source")
 @click.argument("key_id", metavar="[KEY]", required=False)
 @click.option("--force", is_flag=True, help="Remove even the last key. Every delivery then gets 503.")
+@options.tenant_option
 @options.yes_option
 @options.on_stack
-def retire(target: Target, as_json: bool, source: str, key_id: str | None, force: bool, yes: bool) -> None:
-    """Remove a key from a source.
+def retire(
+    target: Target, as_json: bool, source: str, key_id: str | None, force: bool, tenant: str | None, yes: bool
+) -> None:
+    """Remove a key from a source or a tenant.
 
     KEY is an id from `inbox secret list`. Without it, the oldest key is removed. If that key verified the latest event,
     the command asks you to confirm.
     """
     options.begin_change(target)
-    source_keys = _keys_of(target, source)
+    source_keys, owner = _keys_of(target, source, tenant), _owner(source, tenant)
     ids = [key.id for key in source_keys]
     if ids and not key_id:
         key_id = ids[-1]
     if key_id is None or key_id not in ids:
         # The message does not quote KEY, because the user may have typed the key itself in place of its id.
-        raise InboxError(f"{source} has no such key. Its keys' ids are: {', '.join(ids) or 'none'}.")
-    if len(ids) > 1 and next(iter(keys.last_uses(target.services, source, source_keys)), None) == key_id:
+        raise InboxError(f"{owner} has no such key. Its keys' ids are: {', '.join(ids) or 'none'}.")
+    if len(ids) > 1 and next(iter(keys.last_uses(target.services, source, source_keys, tenant)), None) == key_id:
         output.note(f"Key {key_id} verified the latest event, so the sender may still use it.", "yellow")
         output.confirm("Retire it?", yes or force)
-    keys.retire(target.services, source, key_id, even_the_last=force)
-    audit.record(target, "secret retire", 1, source=source, name=key_id)
-    stops_at = iso(target.services.clock() + cache.FRESH_FOR)
-    text = f"Retired key {key_id} of {source}. It stops working within {span(cache.FRESH_FOR)}, by {when(stops_at)}."
-    output.result(as_json, {"source": source, "key_id": key_id, "stops_working_by": stops_at}, text)
+    keys.retire(target.services, source, key_id, even_the_last=force, tenant=tenant)
+    audit.record(target, "secret retire", 1, source=source, name=key_id, tenant=tenant)
+    within = MINUTE if tenant else cache.FRESH_FOR
+    stops_at = iso(target.services.clock() + within)
+    text = f"Retired key {key_id} of {owner}. It stops working within {span(within)}, by {when(stops_at)}."
+    output.result(as_json, {"source": source, "tenant": tenant, "key_id": key_id, "stops_working_by": stops_at}, text)
 
 
 @click.group("handler-secret")

@@ -12,6 +12,7 @@ from webhook_inbox import units
 from webhook_inbox.config import DEFAULT_ENVIRONMENT, Config
 from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.model.statuses import Status
+from webhook_inbox.model.tenants import checked_name
 from webhook_inbox.tools.cli import output
 from webhook_inbox.tools.project import Project
 
@@ -130,9 +131,11 @@ def moment(text: str) -> float | datetime:
             raise ValueError(f'{text!r} is not a time. Write "2h" for two hours ago, or "2027-03-25T10:30".') from None
 
 
+tenant_option = click.option("--tenant", type=checked_name, metavar="NAME", help="Act on this tenant alone.")
 handler_option = click.option("--handler", metavar="NAME", help="Choose only this handler's jobs.")
 filter_options = together(
     click.option("--source", metavar="NAME", help="Choose only this source's events."),
+    tenant_option,
     click.option("--type", metavar="TYPE", help='Choose only events of this type. A "*" matches any characters.'),
     handler_option,
     click.option(

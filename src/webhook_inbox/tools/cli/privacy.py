@@ -10,8 +10,10 @@ from typing import Any
 import click
 
 from webhook_inbox import payload
+from webhook_inbox.model.tenants import checked_name
 from webhook_inbox.payload.forms import as_json_value
-from webhook_inbox.tools.admin import audit, erasure, events, privacy, quarantine
+from webhook_inbox.tenants.registry import request_for
+from webhook_inbox.tools.admin import audit, erasure, events, privacy, quarantine, tenants
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
 from webhook_inbox.tools.cli.events import row
@@ -32,32 +34,48 @@ _UNVERIFIED = (
     "so run this once more when the sender's retries have ended."
 )
 
-_matching = click.option(
-    "--matching", "text", metavar="TEXT", required=True, help="The person's whole e-mail address or customer id."
-)
-_field = click.option(
-    "--field",
-    "fields",
-    metavar="PATH",
-    multiple=True,
-    help="Search only this field of the payload. You can give this option several times.",
+_whose = options.together(
+    click.option("--matching", "text", metavar="TEXT", help="The person's whole e-mail address or customer id."),
+    click.option(
+        "--field",
+        "fields",
+        metavar="PATH",
+        multiple=True,
+        help="Search only this field of the payload. You can give this option several times.",
+    ),
+    click.option(
+        "--tenant",
+        type=checked_name,
+        metavar="NAME",
+        help="Take all this tenant's events, or with --matching search only those.",
+    ),
+    click.option("--source", metavar="NAME", help="Look only in this source."),
 )
 
 
-def _search(target: Target, text: str, fields: tuple[str, ...]) -> privacy.SearchResult:
+def _search(
+    target: Target, text: str | None, fields: tuple[str, ...], tenant: str | None, source: str | None
+) -> privacy.SearchResult:
+    if source is not None:
+        events.check_source(target.services, source)
     with output.progress("Searching") as advance:
-        found = privacy.search(target.services, text, advance, fields=fields)
+        if text is not None:
+            found = privacy.search(target.services, text, advance, fields=fields, source=source, tenant=tenant)
+        elif tenant and not fields:
+            found = privacy.of_tenant(target.services, tenant, source, advance)
+        else:
+            raise click.UsageError("Name a person with --matching TEXT, or a whole tenant with only --tenant NAME.")
     for match, record in list(found.left_out.items())[:_PREVIEWED]:
         if match.kind == "number":
             doubt = f"the number may not be an id there. If it is, add --field {shlex.quote(match.field)}"
         elif record is None:
             doubt = "it is part of a longer address or id in a kept result. If that is theirs too, search for it whole."
         else:
-            show = target.command(shlex.join(["show", record.source, record.id]))
+            show = target.command(f"show {events.as_arguments(record)}")
             doubt = f"it is part of a longer address or id there. If that is theirs too, search for it whole: {show}"
         output.note(f"Left out a match in {match.field}: {doubt}", "yellow")
     if unread := found.with_documents:
-        show = target.command(shlex.join(["show", unread[0].source, unread[0].id, "--body"]))
+        show = target.command(f"show {events.as_arguments(unread[0])} --body")
         held = f"A PDF or an office document in {plural(len(unread))} could not be searched"
         output.note(f"{held}. If one may be theirs, read it, and search for its event's id: {show}", "yellow")
     return found
@@ -81,19 +99,23 @@ def _preview(target: Target, found: privacy.SearchResult) -> None:
 
 
 @click.command()
-@_matching
-@_field
+@_whose
 @options.on_stack
-def export(target: Target, as_json: bool, text: str, fields: tuple[str, ...]) -> None:
-    """It prints a line of JSON for each event, with its payload. To find them, it reads the whole table and bucket."""
-    exported, found = 0, _search(target, text, fields)
+def export(target: Target, as_json: bool, **whose: Any) -> None:
+    """It prints each event as a line of JSON, with its payload. --matching reads the whole table and bucket."""
+    exported, found = 0, _search(target, **whose)
     for record, body in privacy.export(target.services, found):
         about = events.details(events.with_jobs(target.services, record), target.services.clock())
         about["matched"] = found.matched[record.pk]
         output.emit(about | _body_field(body) | _contents(record.content_type, body or b""))
         exported += 1
     for mark in found.results:
-        kept = {"source": mark.source, "step": mark.step, "result": json.loads(mark.result_text or "null")}
+        kept = {
+            "source": mark.source,
+            "tenant": mark.tenant or None,
+            "step": mark.step,
+            "result": json.loads(mark.result_text or "null"),
+        }
         output.emit(kept | {"matched": found.matched[mark.pk]})
     for each in found.requests:
         output.emit(_refused_request(target, each))
@@ -103,7 +125,12 @@ def export(target: Target, as_json: bool, text: str, fields: tuple[str, ...]) ->
 
 def _refused_request(target: Target, found: quarantine.Found) -> dict[str, Any]:
     body, content_type = quarantine.payload_of(target.services.config.sources.get(found.source), found.request)
-    about = {"source": found.source, "status": "quarantined", "received_at": iso(found.request.received_at)}
+    about = {
+        "source": found.source,
+        "tenant": found.request.tenant or None,
+        "status": "quarantined",
+        "received_at": iso(found.request.received_at),
+    }
     return about | {"matched": found.fields} | _body_field(body) | _contents(content_type, body)
 
 
@@ -131,17 +158,19 @@ def _contents(content_type: str, body: bytes) -> dict[str, Any]:
 
 
 @click.command()
-@_matching
-@_field
+@_whose
 @click.option("--dry-run", is_flag=True, help="Show what would be erased, and stop.")
 @options.yes_option
 @options.on_stack
-def erase(target: Target, as_json: bool, text: str, fields: tuple[str, ...], dry_run: bool, yes: bool) -> None:
+def erase(target: Target, as_json: bool, dry_run: bool, yes: bool, **whose: Any) -> None:
     """It shows them and asks first. Only tombstones remain, so that no redelivery brings the data back."""
     options.begin_change(target)
-    found = _search(target, text, fields)
+    found = _search(target, **whose)
     records = found.records
     _preview(target, found)
+    if found.tenant and not found.text:
+        _erase_tenant(target, found.tenant, found, as_json=as_json, dry_run=dry_run, yes=yes)
+        return
     objects = plural(len(found.objects), "large payload")
     summary = f"Found {plural(len(records))} and {objects} in S3{_and_others(len(found.results), len(found.requests))}."
     if dry_run or not (records or found.objects or found.markers or found.results or found.requests):
@@ -161,28 +190,70 @@ def erase(target: Target, as_json: bool, text: str, fields: tuple[str, ...], dry
         "objects_deleted": len(found.objects),
         "results_erased": len(found.results),
         "requests_deleted": len(found.requests),
-        "stack": target.services.stack.name,
-        "erased_at": iso(now),
-        "stream_clear_at": iso(now + _STREAM_KEEPS),
-        "backups_clear_at": iso(now + _BACKUPS_KEEP),
+        **_times(target, now),
         "unfinished": [privacy.anonymous_summary(record, found.text) for record in unfinished],
     }
     if as_json:
         output.emit(receipt)
     else:
         _print_receipt(receipt, is_local=target.is_local)
-    audit.record(target, "erase", len(records))
+    audit.record(target, "erase", len(records), source=whose["source"], tenant=found.tenant)
     found.check_complete()
+
+
+def _erase_tenant(
+    target: Target, tenant: str, found: privacy.SearchResult, *, as_json: bool, dry_run: bool, yes: bool
+) -> None:
+    """Request the erasure even if nothing was found, since an event may have been on its way."""
+    services, total = target.services, len(found.records)
+    counts = Counter(record.source for record in found.records)
+    where = " and ".join(f"{plural(counts[name])} in {name}" for name in found.sources)
+    summary = f"Tenant {tenant} has {where}{_and_others(len(found.results), len(found.requests))}."
+    if dry_run:
+        output.result(as_json, {"tenant": tenant, "found": total, "erased": 0}, f"{summary} Nothing was changed.")
+        return
+    output.note(summary, "")
+    output.confirm("Erase them whole? This cannot be undone.", yes)
+    erased = spared = 0
+    for source in found.sources:
+        request_for(services.tenant_table, "erasure", source, tenant, services.clock())
+        with output.progress(f"Erasing in {source}") as advance:
+            sweep = tenants.first_pass(services, "erasure", source, tenant, advance)
+        audit.record(target, "erase", sweep.changed, source=source, tenant=tenant)
+        erased, spared = erased + sweep.changed, spared + len(sweep.spared)
+    now = services.clock()
+    receipt = {"tenant": tenant, "found": total, "erased": erased, "running": spared} | _times(target, now)
+    if as_json:
+        output.emit(receipt)
+        return
+    output.say(f"Erased {plural(erased)} of tenant {tenant} from stack {services.stack.name} at {when(iso(now))}.")
+    if spared:
+        output.say((f"Still running, and erased when their jobs end: {plural(spared)}.", "yellow"))
+    output.say("In five minutes the watchdog erases any that were on their way. Later deliveries are stored as usual.")
+    _say_where_copies_are(receipt, is_local=target.is_local)
+
+
+def _times(target: Target, now: float) -> dict[str, Any]:
+    return {
+        "stack": target.services.stack.name,
+        "erased_at": iso(now),
+        "stream_clear_at": iso(now + _STREAM_KEEPS),
+        "backups_clear_at": iso(now + _BACKUPS_KEEP),
+    }
+
+
+def _say_where_copies_are(receipt: dict[str, Any], *, is_local: bool) -> None:
+    if not is_local:
+        stream, backups = when(receipt["stream_clear_at"]), when(receipt["backups_clear_at"])
+        output.say(f"The table's stream keeps copies until {stream}.")
+        output.say(f"Point-in-time backups keep them until {backups}. A restored table is erased again by itself.")
 
 
 def _print_receipt(receipt: dict[str, Any], *, is_local: bool) -> None:
     """Print the receipt. It does not name the person, so the operator may keep it."""
     erased = plural(receipt["erased"]) + _and_others(receipt["results_erased"], receipt["requests_deleted"])
     output.say(f"Erased {erased} from stack {receipt['stack']} at {when(receipt['erased_at'])}.")
-    if not is_local:
-        stream, backups = when(receipt["stream_clear_at"]), when(receipt["backups_clear_at"])
-        output.say(f"The table's stream keeps copies until {stream}.")
-        output.say(f"Point-in-time backups keep them until {backups}. A restored table is erased again by itself.")
+    _say_where_copies_are(receipt, is_local=is_local)
     output.say(
         "A redelivery is recognised and not stored. A large or spooled one lies in S3 until the watchdog's next sweep, "
         f"normally under {_ORPHAN_GONE_WITHIN // MINUTE} minutes."

@@ -21,6 +21,7 @@ from webhook_inbox.errors import ConfigError
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.item import random_id
 from webhook_inbox.model.job import Job
+from webhook_inbox.receiver import gateway
 from webhook_inbox.runtime import sam_local
 from webhook_inbox.runtime.telemetry import NAMESPACE, Line
 from webhook_inbox.senders import Delivery
@@ -233,14 +234,16 @@ class DevServer:
 def answer_as_gateway(engine: Engine, request: Request, base_url: str) -> Response:
     """Stand in for API Gateway. The port of `inbox dev` serves only this, so a tunnel exposes nothing else."""
     sources = (*engine.config.sources.values(), engine.config.canary)
-    segment, _, subpath = request.path.strip("/").partition("/")
+    segment, _, rest = request.path.strip("/").partition("/")
     source = next((each for each in sources if segment in each.paths), None)
-    if source is None or (subpath and source.sender.route_of(subpath) is None):
+    if source is None or not gateway.serves(source, rest):
         return Response("Not Found", 404)
     headers = {name.lower(): value for name, value in request.headers.items()}
     query = request.query_string.decode("latin-1")
     body = _body(request, source.max_body)
-    reply = engine.post(Delivery(request.method, headers, body, base_url + request.path, query, path=subpath))
+    tenant, subpath = gateway.split_rest(source, rest)
+    url = base_url + request.path
+    reply = engine.post(Delivery(request.method, headers, body, url, query, path=subpath, tenant=tenant))
     return Response(reply.body, reply.status, reply.headers)
 
 
@@ -304,6 +307,7 @@ class Outcomes:
             return
         self._reported[job.key] = job.status, at
         fields = {"source": job.source, "id": self._ids.get(job.pk), "handler": job.handler, "reason": job.reason}
+        fields["tenant"] = job.tenant
         if job.folded_into:
             fields["id"] = job.folded_into.id
         if job.is_plain:

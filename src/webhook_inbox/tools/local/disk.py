@@ -1,7 +1,9 @@
 """Keeps the items, objects and secrets of `inbox dev` over a restart, in one SQLite file."""
 
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -9,11 +11,12 @@ import msgspec
 from werkzeug import Request
 
 from webhook_inbox.aws.clients import Clients
+from webhook_inbox.aws.dynamodb.attributes import Attributes
 from webhook_inbox.errors import InboxError
 from webhook_inbox.runtime.stack import Stack
 from webhook_inbox.tools.local.emulator import Emulator
 from webhook_inbox.tools.local.pull import MARK
-from webhook_inbox.tools.local.table import Change, key_of
+from webhook_inbox.tools.local.table import Change, EmulatedTable, key_of
 
 FILE = Path(".inbox", "dev.sqlite")
 # SQLite overwrites what is deleted and removes its journal at each commit, so an erased payload leaves no trace.
@@ -26,8 +29,12 @@ CREATE TABLE IF NOT EXISTS saved (kind TEXT, name TEXT, value BLOB, PRIMARY KEY 
 _SECRET_CHANGES = tuple(f"secretsmanager.{verb}" for verb in ("Create", "Put", "Update", "Delete"))
 
 
+Kind = Literal["item", "tenant", "object", "secret"]
+"""A "tenant" is an item of the tenant table."""
+
+
 class Saved(NamedTuple):
-    kind: Literal["item", "object", "secret"]
+    kind: Kind
     name: str
     value: bytes | None
     """None if the entry is to be deleted."""
@@ -76,27 +83,32 @@ class Persistence:
 
     def __init__(self, disk: Disk, emulator: Emulator, stack: Stack) -> None:
         self._disk, self._emulator = disk, emulator
-        self._table, self._bucket = emulator.tables[stack.table], stack.bucket
+        self._tables: dict[Kind, EmulatedTable] = {
+            "item": emulator.tables[stack.table],
+            "tenant": emulator.tables[stack.tenant_table],
+        }
+        self._bucket = stack.bucket
         self._saved_secrets: dict[str, str] = {}
 
     def resume(self, clients: Clients) -> None:
         """Load what was saved into a newly provisioned stack, and save every change from then on."""
-        items = []
+        items = defaultdict[Kind, list[Attributes]](list)
         for kind, name, value in self._disk.load():
-            if kind == "item":
-                items.append(msgspec.json.decode(value or b""))
+            if kind in self._tables:
+                items[kind].append(msgspec.json.decode(value or b""))
             elif kind == "object":
                 self._emulator.put_object(self._bucket, name, value or b"")
             else:
                 _restore_secret(clients, name, (value or b"").decode())
-        self._table.write({key_of(item): item for item in items})
+        for kind, table in self._tables.items():
+            table.write({key_of(item): item for item in items[kind]})
+            table.listeners.append(partial(self._save_items, kind))
         self._saved_secrets = self._emulator.secrets()
-        self._table.listeners.append(self._save_items)
         self._emulator.listeners.append(self._save_effect)
 
-    def _save_items(self, changes: list[Change]) -> None:
+    def _save_items(self, kind: Kind, changes: list[Change]) -> None:
         self._disk.save(
-            Saved("item", " ".join(key), msgspec.json.encode(item) if item else None) for key, _, item in changes
+            Saved(kind, " ".join(key), msgspec.json.encode(item) if item else None) for key, _, item in changes
         )
 
     def _save_effect(self, request: Request) -> None:

@@ -36,7 +36,7 @@ from webhook_inbox.aws.clients import Clients, Timeouts
 from webhook_inbox.tools.http_server import serve
 from webhook_inbox.tools.isolation import REGION, dummy_session
 from webhook_inbox.tools.local.expressions import NotEmulated, refusal
-from webhook_inbox.tools.local.resources import TABLE
+from webhook_inbox.tools.local.resources import OWN_TABLES
 from webhook_inbox.tools.local.table import EmulatedTable, Json
 from webhook_inbox.units import Clock
 
@@ -162,7 +162,7 @@ class Emulator:
         """Start or stop serving one of the inbox's tables, once moto has created or deleted its twin."""
         if target == f"{_DYNAMODB}.CreateTable":
             request = json.loads(body)
-            if request["TableName"].startswith(TABLE):
+            if request["TableName"].startswith(OWN_TABLES):
                 self.tables[request["TableName"]] = EmulatedTable(request)
         elif target == f"{_DYNAMODB}.DeleteTable":
             self.tables.pop(json.loads(body)["TableName"], None)

@@ -22,9 +22,10 @@ from webhook_inbox.senders.verify.keys import local_certificates
 from webhook_inbox.tools.local import emulator, local_keys
 from webhook_inbox.tools.local.disk import Disk, Persistence
 from webhook_inbox.tools.local.invocation import Invocation, event_for
-from webhook_inbox.tools.local.resources import properties, provision
+from webhook_inbox.tools.local.resources import properties, provision, shape
 from webhook_inbox.tools.local.table import Change, key_of
 from webhook_inbox.units import Clock
+from webhook_inbox.watchdog import tenants
 from webhook_inbox.watchdog.handler import Watchdog
 
 StreamEvent = dict[str, list[dict[str, Any]]]
@@ -61,6 +62,7 @@ class Engine:
         self.table.listeners.append(self._add_to_stream)
         self.queue = self.emulator.queues[self.stack.queue] = emulator.EmulatedQueue(clock, self._starts_at)
         if disk:
+            self._provide_tenant_table()
             # The stream and the run queue are not saved. Loading the items puts every open job on the stream again.
             Persistence(disk, self.emulator, self.stack).resume(self.clients["operator"])
             self.expire()
@@ -71,8 +73,11 @@ class Engine:
         self.config = config
         self.operator = self.services("operator")
         local_keys.update_keys(self.operator)
-        self.receiver = Receiver(self.services("receiver"), self._certificate)
-        self.watchdog = Watchdog(self.services("watchdog"), self.post, self._certificate)
+        if config.has_tenants:
+            self._provide_tenant_table()
+            tenants.publish(self.operator)
+        self.receiver = Receiver(self.services("receiver"), self.certificate)
+        self.watchdog = Watchdog(self.services("watchdog"), self.post, self.certificate)
 
     def services(self, role: str) -> Services:
         services = Services(self.config, self.stack, self.clients[role], self._write, self.clock, self._sleep)
@@ -120,6 +125,13 @@ class Engine:
         with self.emulator.lock:
             self.table.expire(self.clock())
 
+    def _provide_tenant_table(self) -> None:
+        """Creating a table takes milliseconds, which a test without tenants is spared."""
+        if (name := self.stack.tenant_table) not in self.emulator.tables:
+            self.clients["operator"]("dynamodb").create_table(
+                TableName=name, **shape(properties(self._template, "TenantTable"))
+            )
+
     def _add_to_stream(self, changes: list[Change]) -> None:
         for key, old, new in changes:
             if new and self._passes_filter(new):
@@ -132,7 +144,7 @@ class Engine:
             return attributes.decode(Job, item).starts_at
         return 0
 
-    def _certificate(self, url: str) -> bytes:
+    def certificate(self, url: str) -> bytes:
         """Return a stand-in for a sender's certificate, made from a generated key. Local mode fetches nothing."""
         return local_certificates([key for keys in self.operator.signing_keys().values() for key in keys])(url)
 

@@ -18,6 +18,7 @@ from webhook_inbox.alerts.topic import Message, unpack
 from webhook_inbox.api import handler_secrets
 from webhook_inbox.api.app import App
 from webhook_inbox.catch_up import schedule
+from webhook_inbox.client import Client
 from webhook_inbox.config import DEFAULT_ENVIRONMENT
 from webhook_inbox.model.control import Pauses
 from webhook_inbox.model.event import Origin
@@ -29,17 +30,17 @@ from webhook_inbox.runtime import scheduler
 from webhook_inbox.runtime.telemetry import Line
 from webhook_inbox.senders import Delivery, Key, Refused, Reply, Sender
 from webhook_inbox.senders.compose import samples
-from webhook_inbox.senders.compose.sign import compose
 from webhook_inbox.senders.compose.stand_ins import PRIVATE_PART, local_certificates
 from webhook_inbox.senders.verify.keys import generate_key
-from webhook_inbox.tools.admin import changes, events, handlers, stored_signals
-from webhook_inbox.tools.local import emulator
+from webhook_inbox.tools.admin import changes, events, handlers, stored_signals, tenants
+from webhook_inbox.tools.local import emulator, local_keys
 from webhook_inbox.tools.local.engine import Engine
 from webhook_inbox.tools.local.resources import TemplateVariables, create_stand_ins
 from webhook_inbox.tools.project import Project
 from webhook_inbox.units import DAY, MINUTE, Duration, seconds
 from webhook_inbox.watchdog import waking
 from webhook_inbox.watchdog.run import WatchdogRun
+from webhook_inbox.watchdog.tenants import carry_out_requests
 
 SpoiledPart = Literal["body", "signature", "age"]
 
@@ -97,6 +98,7 @@ class StoredEvent:
     attempts: int
     history: tuple[PastAttempt, ...]
     origin: Origin
+    tenant: str | None
     jobs: dict[str, StoredJob] = field(hash=False)
     has_generic_sample: bool = field(default=False, compare=False)
     """Whether `send` made up a body that lacks the fields of this type."""
@@ -105,7 +107,15 @@ class StoredEvent:
     def of(cls, event: EventJobs) -> Self:
         record, jobs = event.record, {name: StoredJob.of(job) for name, job in event.jobs.items()}
         leading = vars(jobs[events.leading_job(event).handler])
-        return cls(record.source, record.id, record.type, **leading, origin=record.origin, jobs=jobs)
+        return cls(
+            record.source,
+            record.id,
+            record.type,
+            **leading,
+            origin=record.origin,
+            tenant=record.tenant or None,
+            jobs=jobs,
+        )
 
 
 def _unix_time(moment: datetime | float | str | None) -> float | None:
@@ -143,6 +153,11 @@ class Inbox:
         self._project.load_app()
         return sys.modules["handlers"]
 
+    @property
+    def client(self) -> Client:
+        """A client of this inbox, as your application would have."""
+        return Client.of(self.engine.operator)
+
     def use(self, app: App) -> None:
         """Run these handlers in place of the project's, as after a deploy."""
         self._app = app
@@ -161,15 +176,18 @@ class Inbox:
         id: str | None = None,
         headers: Mapping[str, str] | None = None,
         occurred_at: datetime | float | str | None = None,
+        tenant: str | None = None,
         spoil: SpoiledPart | None = None,
     ) -> Delivery:
         """Return the request that the sender would make now. `body` is bytes, a JSON value, or None for a sample."""
         config = self.engine.config.source(source)
+        tenants.check_named(config, tenant)
         if note := self._generic_note(source, type, body):
             self.on_generic_sample(f"{note} Pass a real one as `body`.")
         sign = partial(
-            compose,
-            config.sender,
+            tenants.compose_for,
+            config,
+            tenant,
             url=config.url or self.engine.stack.url(config.paths[0]),
             type=type,
             id=id,
@@ -177,7 +195,7 @@ class Inbox:
             headers=headers,
             occurred_at=_unix_time(occurred_at),
         )
-        key, now = self.engine.keys(source)[0], self.clock()
+        key, now = local_keys.of_tenant(self.engine.operator, config, tenant), self.clock()
         return _spoiled(spoil, sign, config.sender, key, now) if spoil else sign(key, now=now)
 
     def post(self, delivery: Delivery) -> Reply:
@@ -193,16 +211,18 @@ class Inbox:
         id: str | None = None,
         headers: Mapping[str, str] | None = None,
         occurred_at: datetime | float | str | None = None,
+        tenant: str | None = None,
     ) -> StoredEvent:
         """Sign, deliver and process. Returns the event as it then stands; of a batch, the first."""
-        reply = self.post(self.sign(source, type, body, id=id, headers=headers, occurred_at=occurred_at))
-        line = self.log[-1]
+        logged = len(self.log)
+        reply = self.post(self.sign(source, type, body, id=id, headers=headers, occurred_at=occurred_at, tenant=tenant))
+        line = self.log[-1] if self.log[logged:] else {}
         if "id" not in line:
             raise AssertionError(f"The receiver answered {reply.status} and stored no event: {line}")
         if line["message"] == "delivery spooled":
             self.engine.tick()
         self.process()
-        event = self.event(source, line["id"])
+        event = self.event(source, line["id"], tenant=line.get("tenant"))
         return replace(event, has_generic_sample=bool(self._generic_note(source, type, body)))
 
     def process(self) -> None:
@@ -216,6 +236,7 @@ class Inbox:
         last_due_at = None
         self.process()
         while self.clock() < end:
+            self._carry_out_requests()
             queued_at, due_at = self.engine.queue.next_at(), self._next_due()
             if queued_at <= min(end, max(due_at, self.clock()) + MINUTE):
                 self.clock.move_to(queued_at)
@@ -234,13 +255,13 @@ class Inbox:
         self.process()
         self.engine.expire()
 
-    def event(self, source: str, id: str) -> StoredEvent:
+    def event(self, source: str, id: str, *, tenant: str | None = None) -> StoredEvent:
         """Return the event as an operator would see it now."""
-        return StoredEvent.of(events.find(self.engine.operator, source, id))
+        return StoredEvent.of(events.find(self.engine.operator, source, id, tenant))
 
-    def events(self, source: str) -> list[StoredEvent]:
-        """Return a source's events, oldest first."""
-        latest_first = events.select(self.engine.operator, events.Selection(source=source))
+    def events(self, source: str, *, tenant: str | None = None) -> list[StoredEvent]:
+        """Return a source's events, or those of one tenant that are not erased, oldest first."""
+        latest_first = events.select(self.engine.operator, events.Selection(source=source, tenant=tenant))
         return list(map(StoredEvent.of, latest_first))[::-1]
 
     def replay(
@@ -252,15 +273,16 @@ class Inbox:
         handler: str | None = None,
         step: str | None = None,
         key: object = None,
+        tenant: str | None = None,
     ) -> StoredEvent:
-        event = events.find(self.engine.operator, source, id)
+        event = events.find(self.engine.operator, source, id, tenant)
         if handler is not None:
             handlers.check_takes(app := self._app or self._project.load_app(), handler, event)
             stored_signals.record(self.engine.operator, app, handler, [event])
         text = None if key is None else str(key)
         changes.replay(self.engine.operator, event, fresh=fresh, handler=handler, step=step, key=text)
         self.process()
-        return self.event(source, id)
+        return self.event(source, id, tenant=tenant)
 
     @property
     def messages(self) -> list[Message]:
@@ -281,6 +303,14 @@ class Inbox:
         for name, source in self.engine.config.sources.items():
             if source.catch_up and not source.catch_up.api_url:
                 schedule.schedule(self.engine.operator, name, source.catch_up.every)
+
+    def _carry_out_requests(self) -> None:
+        """Do this before the clock moves, so that a tenant that is removed or erased loses its waiting jobs."""
+        if self.engine.config.has_tenants:
+            carry_out_requests(
+                WatchdogRun(self.engine.services("watchdog"), MINUTE, self.post), self.engine.certificate
+            )
+            self.process()
 
     def _next_due(self) -> float:
         operator = self.engine.operator

@@ -23,10 +23,10 @@ class Invocation:
 def event_for(delivery: Delivery, gateway: Literal["rest", "http"] = "rest") -> GatewayEvent:
     """Return the event that API Gateway would make of the request."""
     url = urlsplit(delivery.url)
-    source = url.path.rstrip("/").removesuffix(delivery.path).rstrip("/").rpartition("/")[2]
+    source = url.path.rstrip("/").removesuffix(delivery.rest).rstrip("/").rpartition("/")[2]
     parameters = {"source": source}
-    if delivery.path:
-        parameters["rest"] = delivery.path
+    if delivery.rest:
+        parameters["rest"] = delivery.rest
     shared = {
         "headers": {**delivery.headers, "x-forwarded-proto": url.scheme},
         "pathParameters": parameters,

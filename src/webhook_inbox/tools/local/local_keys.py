@@ -18,6 +18,8 @@ from webhook_inbox.runtime import keyring
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Key
 from webhook_inbox.senders.verify.keys import check_secret, generate_key
+from webhook_inbox.tenants import keys as tenant_keys
+from webhook_inbox.tenants.keys import TenantKeys
 from webhook_inbox.tools.admin.keys import EXAMPLE_KEY, able_to_sign, refuse_example
 from webhook_inbox.tools.local.environment import key_from_environment
 from webhook_inbox.tools.local.resources import CONTAINER_KEYS, ORIGINS
@@ -37,6 +39,8 @@ def update_keys(services: Services) -> None:
     with _origins(services) as origins:
         senders, variables = origins.setdefault("senders", {}), origins.setdefault("variables", {})
         for name, source in services.config.sources.items():
+            if source.has_tenant_keys:
+                continue
             sender = repr((source.sender.name, source.sender.algorithm, source.sender.key_form))
             given = key_from_environment(source)
             variable = digest(given.secret, *given.parts.values()) if given else None
@@ -49,6 +53,14 @@ def update_keys(services: Services) -> None:
                     new[name].insert(0, _checked(source, given))
             senders[name], variables[name] = sender, variable
         set_keys(services, new)
+
+
+def of_tenant(services: Services, source: Source, tenant: str | None) -> Key:
+    """Return the key to sign with, after giving a new tenant one. A removed tenant stays so, and gets a useless key."""
+    if source.has_tenant_keys and tenant:
+        new = replace(generate_key(source.sender), added_at=services.clock())
+        services.tenant_table.put(replace(TenantKeys.of(source.name, tenant), keys=(new,)))
+    return next(iter(tenant_keys.signing(services, source, tenant)), None) or generate_key(source.sender)
 
 
 def copy_with_example(services: Services) -> str:

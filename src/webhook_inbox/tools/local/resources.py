@@ -15,8 +15,10 @@ from webhook_inbox.tools.project import Project
 from webhook_inbox.tools.project.inspection import Variables
 
 ACCOUNT = "123456789012"  # This is moto's default account.
-# The names of all the inbox's own tables start with this, as they start with STACK.events in AWS.
 TABLE = "local.events"
+
+# The names of all the inbox's own tables start with this, as they start with the stack's name and a dot in AWS.
+OWN_TABLES = "local."
 # Only local mode has this secret, which says what each key and handler secret was made from.
 ORIGINS = "local-origins"
 # Only local mode has this secret, which holds the keys of the receiver under `sam local invoke`.
@@ -54,7 +56,9 @@ def properties(template: dict[str, Any], logical_id: str) -> dict[str, Any]:
     try:
         return dict(template["Resources"][logical_id]["Properties"])
     except KeyError:
-        raise ConfigError(f"template.yaml has no resource {logical_id}, which the inbox needs. Put it back.") from None
+        raise ConfigError(
+            f"template.yaml has no resource {logical_id}, which the inbox needs. Run `inbox upgrade`, or put it back."
+        ) from None
 
 
 def provision(clients: Clients, template: dict[str, Any], environment: str, base_url: str) -> Stack:

@@ -16,7 +16,7 @@ from webhook_inbox.config import DEFAULT_ENVIRONMENT, is_loopback
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.tools import isolation
 from webhook_inbox.tools.local import emulator
-from webhook_inbox.tools.local.resources import TemplateVariables
+from webhook_inbox.tools.local.resources import TemplateVariables, local_stack
 from webhook_inbox.tools.project import Project
 
 
@@ -26,6 +26,7 @@ def enter(patch: pytest.MonkeyPatch) -> None:
         patch.delenv(name)
     for name, value in environment.items() - os.environ.items():
         patch.setenv(name, value)
+    patch.setenv("INBOX_STACK", local_stack(DEFAULT_ENVIRONMENT, "").name)  # A handler's `Client()` reads this.
     patch.setattr(boto3, "DEFAULT_SESSION", _session())
     _divert_earlier_clients(patch)
 

@@ -39,9 +39,19 @@ def check(app: App, config: Config, environments: Collection[Config] = ()) -> No
     An `@app.catch_up` function is accepted if `config` or any of the `environments` uses it.
     """
     mistakes = [mistake for route in app.routes for mistake in _mistakes(route, config)]
+    mistakes += _rates_without_tenants(app, config)
     mistakes += listing_mistakes(app, config, environments)
     if mistakes:
         raise ConfigError("\n".join(dict.fromkeys(mistakes)))
+
+
+def _rates_without_tenants(app: App, config: Config) -> Iterator[str]:
+    """A handler's routes share its `tenant_rate`, so it is enough that one of their sources has tenants."""
+    with_tenants = {name for name, source in config.sources.items() if source.tenants}
+    in_use = {route.limits_key for route in app.routes if route.source in with_tenants}
+    for route in app.routes:
+        if app.limits_of(route).tenant_interval and route.limits_key not in in_use:
+            yield f'{route.label}: tenant_rate needs tenants. Set `tenants` for "{route.source}" in inbox.toml.'
 
 
 def _mistakes(route: Route, config: Config) -> Iterator[str]:
@@ -56,7 +66,9 @@ def _mistakes(route: Route, config: Config) -> Iterator[str]:
     if source.keep:
         yield from _fields_dropped_by_keep(route, schema, source)
     for option, cues in {"cancel_on": route.cancel_on, "wait_for": route.wait_for}.items():
-        yield from (f"{route.label}: {option}: {mistake}" for cue in cues if (mistake := _mistake_in(cue, config)))
+        yield from (
+            f"{route.label}: {option}: {mistake}" for cue in cues if (mistake := _mistake_in(cue, source, config))
+        )
     if route.wait_for and (awaited := config.sources.get(route.wait_for[0].source)):
         whole_for = max(signals.whole_for(route.wait_max), awaited.whole_for)
         if route.delay > route.wait_max + whole_for:
@@ -66,12 +78,17 @@ def _mistakes(route: Route, config: Config) -> Iterator[str]:
             )
 
 
-def _mistake_in(cue: Cue, config: Config) -> str | None:
+def _mistake_in(cue: Cue, own: Source, config: Config) -> str | None:
     try:
         source = config.source(cue.source)
         payload.check_path(cue.path)
     except (ConfigError, ValueError) as error:
         return str(error)
+    if bool(source.tenants) != bool(own.tenants):
+        return (
+            f'an event counts only within its tenant, and only one of "{own.name}" and "{source.name}" has tenants. '
+            "Set `tenants` for both in inbox.toml, or for neither."
+        )
     if source.keep and not payload.covers(source.keep, cue.path):
         return f'`keep` of source "{source.name}" drops "{cue.path}", which is its entity. Add it to `keep`.'
     return None

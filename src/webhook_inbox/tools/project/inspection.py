@@ -116,6 +116,7 @@ def _described(route: Route, limits: Limits) -> dict[str, Any]:
         "entity": route.entity.path if route.entity else None,
         "ignored": route.is_ignored,
         "rate": 1 / limits.interval if limits.interval else None,
+        "tenant_rate": 1 / limits.tenant_interval if limits.tenant_interval else None,
         "concurrency": limits.concurrency,
         "delay": route.delay or None,
         "debounce": quiet,

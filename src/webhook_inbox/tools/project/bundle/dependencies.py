@@ -31,7 +31,7 @@ _PINNED = re.compile(r"(?m)^[\w.-]+==\S+")
 
 # The receiver's copy of botocore describes only these operations.
 RECEIVER_CALLS = {
-    "dynamodb": ("PutItem", "UpdateItem"),
+    "dynamodb": ("GetItem", "PutItem", "UpdateItem"),
     "s3": ("PutObject",),
     "secretsmanager": ("GetSecretValue",),
 }
