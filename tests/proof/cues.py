@@ -33,6 +33,7 @@ class Cues:
             return
         self._ledger.counts["runs with an awaited event"] += 1
         awaited = {other.id: other for other in self._awaited(job)}.get(event.awaited.id)
+        self._require(event.awaited.tenant == event.tenant, "given another tenant's event", job)
         is_whole = awaited and event.awaited.data == awaited.payload | {"copy": event.awaited.data["copy"]}
         self._require(is_whole, "ran with the wrong event", job)
         pinned = self._pinned.get((job.pk, job.handler), awaited)
@@ -54,7 +55,7 @@ class Cues:
         facts, wanted = self._ledger.facts, {(cue.source, cue.pattern) for cue in cues}
         for pk, record in self._ledger.records.items() if wanted else ():
             fact = facts[pk]
-            if (fact.source, fact.type) in wanted and fact.payload["order"] == facts[job.pk].payload["order"]:
+            if (fact.source, fact.type) in wanted and fact.object[1:] == facts[job.pk].object[1:]:
                 yield fact, record
 
     def _cancelling(self, job):

@@ -23,6 +23,7 @@ from webhook_inbox.model.event import EventRecord, event_key
 from webhook_inbox.model.event_jobs import IMPORTED
 from webhook_inbox.model.job import DEFAULT_HANDLER, Job
 from webhook_inbox.model.statuses import OPEN, TIMED, TRANSITIONS, UNFINISHED
+from webhook_inbox.model.tenants import TenantPause
 from webhook_inbox.units import DAY, MINUTE
 
 CARD = "4242-private-card"
@@ -45,6 +46,7 @@ class Fact:
     plan: list = field(default_factory=list)
     handlers: set = field(default_factory=set)
     """Those that took its type when it happened."""
+    tenant: str | None = None
     may_end: set = field(default_factory=set)
     """What an operator has asked for."""
     copies: int = 0
@@ -67,10 +69,15 @@ class Fact:
 
     @property
     def object(self):
-        return self.source, self.payload["order"]
+        return self.source, self.tenant, self.payload["order"]
 
     @cached_property
     def pk(self):
+        """The key by which the ledger knows the event. Under a shared key, it may be stored under `plain_pk`."""
+        return event_key(self.source, self.id, self.tenant)
+
+    @cached_property
+    def plain_pk(self):
         return event_key(self.source, self.id)
 
     def copy(self):
@@ -90,7 +97,9 @@ class Ledger:
         """By object, how often an operator has asked for its keyed step to run again."""
         self.broken, self.counts = [], Counter()
         self._claims, self._running, self._effects = {}, defaultdict(list), defaultdict(list)
-        self._applied, self._erased_customers = {}, set()
+        self._applied, self._erased_customers, self._by_plain_pk, self._to_be_erased = {}, set(), {}, []
+        self.removed = set()
+        """The source and name of each tenant that has ever been removed."""
         world.observers.append(self._written)
 
     def require(self, holds, promise, subject=""):
@@ -99,9 +108,13 @@ class Ledger:
 
     # As things happen
 
+    def add(self, fact):
+        self.facts[fact.pk] = self._by_plain_pk[fact.plain_pk, fact.tenant] = fact
+
     def answered(self, facts, status):
         self.counts["deliveries"] += 1
-        self.require(status in (200, 401, 502, 503), "a reply that no sender expects", status)
+        is_gone = status == 410 and (facts[0].source, facts[0].tenant) in self.removed
+        self.require(status in (200, 401, 502, 503) or is_gone, "a reply that no sender expects", status)
         for fact in facts:
             fact.refused |= status == 401
         for fact in facts if status == 200 else ():
@@ -109,15 +122,17 @@ class Ledger:
             self.counts["duplicates" if fact.acknowledged else "events"] += 1
             fact.acknowledged = True
 
-    def forged(self, status):
+    def forged(self, status, source=None, tenant=None):
         self.counts["forgeries"] += 1
-        self.require(status in (401, 502, 503), "a forgery was accepted")
+        is_gone = status == 410 and (source, tenant) in self.removed
+        self.require(status in (401, 502, 503) or is_gone, "a forgery was accepted")
 
     @contextmanager
     def running(self, event, handler):
-        fact, process = self.facts[event_key(event.source, event.id)], self._clock.process
+        fact, process = self.facts[event_key(event.source, event.id, event.tenant)], self._clock.process
         job = self.jobs[fact.pk][handler]
         self.counts.update(("runs", f"runs of {handler}"))
+        self.counts["runs for tenants"] += bool(event.tenant)
         self.counts["runs off the main thread"] += self._clock.task is not process.main
         fact.started_at.append(self._clock.now)
         self._starting(fact, job, event)
@@ -140,7 +155,7 @@ class Ledger:
 
     def _subject(self, event, handler):
         has_entity = self._world.app.route(event.source, event.type, handler).entity
-        return handler, event.source, event.data["order"] if has_entity else event.id
+        return handler, event.source, event.tenant, event.data["order"] if has_entity else event.id
 
     def _starting(self, fact, job, event):
         self.require(job.status != "done" or "imported" in fact.may_end, "ran after done", job)
@@ -181,6 +196,20 @@ class Ledger:
             for item in (self.records.get(fact.pk), *self.jobs[fact.pk].values()):
                 self._check_erased(item)
 
+    @contextmanager
+    def erasing_tenant(self, source, tenant):
+        """What was acknowledged before the request must go. What is first sent after it must stay."""
+
+        def theirs():
+            return [fact for fact in self.facts.values() if (fact.source, fact.tenant) == (source, tenant)]
+
+        self._to_be_erased += [fact for fact in theirs() if fact.acknowledged]
+        for fact in theirs():
+            fact.may_end |= {"erased", "erased with its tenant"}
+        yield
+        for fact in theirs():
+            fact.may_end |= {"erased", "erased with its tenant"}
+
     def _check_erased(self, item):
         if isinstance(item, EventRecord):
             kept = item.body or item.s3_key
@@ -194,17 +223,26 @@ class Ledger:
             self.require(False, "0.2.0 would misread it", (new["pk"], faults))
         if item["kind"]["S"] == "pauses":
             self._controls.paused(attributes.plain(new).get("sources", ()))
+        if item["kind"]["S"] == "tenant-pause":
+            self._controls.tenant_paused(attributes.decode(TenantPause, item))
         if attributes.kind_of(item) not in ("event", "job") or item["source"]["S"] == CANARY:
             return
         parts = [attributes.decode(EventRecord, item)] if attributes.kind_of(item) == "event" else []
         parts += [attributes.decode(Job, item)] if attributes.holds_a_job(item) else []
-        for part in parts:
+        for part in map(self._under_our_key, parts):
             if new is None:
                 self._deleted(part)
             elif fact := self.facts.get(part.pk):
                 self._stored(fact, part, self._world.network.caller)
             else:
                 self.require(False, "stored without being sent", part)
+
+    def _under_our_key(self, part):
+        if part.tenant and (fact := self._by_plain_pk.get((part.pk, part.tenant))):
+            self.require(part.source == "shops", "a tenant's own id has a shared key", part)
+            return replace(part, pk=fact.pk)
+        self.counts["writes under a key with its tenant"] += part.source == "shops"
+        return part
 
     def _deleted(self, item):
         self.require(self._clock.now >= item.received_at + 30 * DAY, "forgotten too soon", item)
@@ -263,7 +301,7 @@ class Ledger:
         if writer.role == "operator" and job.replayed_at != before.replayed_at:
             self.require(not self.records[job.pk].loss and before.status != "processing", "replayed wrongly", change)
             fact.handled_by[job.handler].clear()
-        elif writer.role == "operator" and job.status != "received":
+        elif (writer.role == "operator" and job.status != "received") or self._is_swept(fact, before, job, writer):
             is_import = (before.status, job.reason) == ("unhandled", IMPORTED)
             may_end = before.status in (*OPEN, job.status) or job.status == "erased" or is_import
             self.require(may_end, "ending changed", change)
@@ -274,6 +312,15 @@ class Ledger:
             is_retimed = (writer.role, before.status) == ("operator", "scheduled")
             self.require(not starts or is_retimed or before.due_at <= self._clock.now, "started early", change)
             self._fenced(fact, before, job, writer)
+
+    def _is_swept(self, fact, before, job, writer):
+        """Whether the watchdog has ended the job for its tenant, as it may if that was asked for."""
+        if writer.role != "watchdog" or job.status == before.status:
+            return False
+        if job.status == "discarded" and (fact.source, fact.tenant) in self.removed:
+            fact.may_end.add("discarded")
+            return True
+        return job.status == "erased" and "erased with its tenant" in fact.may_end
 
     def _fenced(self, fact, before, job, writer):
         self.counts["jobs handed back"] += job.handed_back and not before.handed_back
@@ -308,7 +355,12 @@ class Ledger:
         return [data for key, data in self._world.bucket.objects.items() if key.startswith("spool/")]
 
     def _is_spooled(self, fact):
-        return any(fact.pk.encode() in data for data in reversed(self._spool()))
+        return any(
+            (record["source"], record["id"], record.get("tenant")) == (fact.source, fact.id, fact.tenant)
+            or record["pk"] == fact.pk
+            for data in reversed(self._spool())
+            for record in (incoming["record"] for incoming in json.loads(data)["events"])
+        )
 
     def everything_stored(self):
         """Every item and object as text, with what is compressed opened."""
@@ -328,7 +380,10 @@ class Ledger:
         world = self._world
         world.calm()
         world.minutes(minutes, until=lambda: self.is_settled() and world.stream.idle and world.queue.idle)
+        if self._to_be_erased or self.removed:
+            world.minutes(7)
         self._check_endings()
+        self._check_tenants_erased()
         self._later(1.1 * DAY)
         self._check_alarms()
         self._check_storage()
@@ -366,6 +421,16 @@ class Ledger:
             unexcused = sum(not (each.harmed or excused) for each, excused in runs)
             self.require(unexcused <= 1 + self.reopened[subject], "a step ran twice", subject)
 
+    def _check_tenants_erased(self):
+        """Only a failed job holds an erasure back, and only if it may have asked for it."""
+        for fact in self._to_be_erased:
+            jobs = self.jobs[fact.pk].values()
+            if not any(job.status == "failed" and job.history for job in jobs):
+                self.counts["events erased with their tenant"] += 1
+                self.require(self.records[fact.pk].status == "erased", "not erased", fact.id)
+                for item in (self.records[fact.pk], *jobs):
+                    self._check_erased(item)
+
     def _ended_rightly(self, fact, job):
         match job.status:
             case "done":
@@ -379,7 +444,7 @@ class Ledger:
             case "failed":
                 return job.history[-1].outcome == "permanent" or job.spent == job.allowed
             case "erased":
-                return fact.payload["customer"] in self._erased_customers
+                return fact.payload["customer"] in self._erased_customers or "erased with its tenant" in fact.may_end
         return job.status in (*fact.may_end, "superseded", "cancelled", *UNFINISHED)
 
     def _check_alarms(self):

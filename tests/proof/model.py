@@ -33,6 +33,23 @@ class LaggingTable(EmulatedTable):
         super().expire(self._clock())
 
 
+class DynamoDB:
+    """Passes each request to the table that it names. Transactions are only ever on the first."""
+
+    def __init__(self, tables):
+        self._tables, self._first = tables, next(iter(tables))
+
+    def allows(self, **put):
+        return self._tables[self._first].allows(**put)
+
+    def __getattr__(self, operation):
+        def call(**request):
+            name = request.get("TableName") or next(iter(request.get("RequestItems", [self._first])))
+            return getattr(self._tables[name], operation)(**request)
+
+        return call
+
+
 class S3:
     def __init__(self):
         self.objects = {}

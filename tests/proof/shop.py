@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, partial
 
+from tests.proof import tenancy
 from tests.proof.ledger import CARD, Fact, Ledger
 from tests.proof.scheduler import HandlersPool
 from tests.proof.world import MISHAPS, STACK, World
@@ -25,8 +26,7 @@ from webhook_inbox.runtime.store import INLINE_LIMIT
 from webhook_inbox.senders import Delivery
 from webhook_inbox.tools.admin import bulk, changes, erasure, events, id_import, keys, privacy, scheduled
 
-CONFIG = inbox_toml.read(
-    tomllib.loads("""
+_TOML = """
     shards = 2
     sources.shop = {sender = "timestamped", occurred_at = "body:created"}
     sources.projects = {sender = "yapl"}
@@ -37,13 +37,12 @@ CONFIG = inbox_toml.read(
     keep = ["id", "type", "card", "order", "customer", "created", "seconds", "copy", "padding"]
     mask = ["card"]
     retention = "10m"
-    """)
-)["default"]
+    """
+CONFIG = inbox_toml.read(tomllib.loads(_TOML))["default"]
+WITH_TENANTS = inbox_toml.read(tomllib.loads(tenancy.SOURCES + _TOML))["default"]
 # Too long to stay in the table, even compressed.
 PADDING = b64encode(random.Random(0).randbytes(INLINE_LIMIT)).decode()
 ATTEMPTS = 4
-_CANCELLING = ["paid", Match("shop", "voided")]
-_STOCK = Match("private", "stock")
 # What `around` sets for its handler.
 _wrapped = ContextVar("wrapped", default=None)
 
@@ -70,11 +69,23 @@ class Shop:
         for source in CONFIG.sources:
             self.add_key(source)
 
+    def switch_on_tenants(self, names=tenancy.TENANTS):
+        """Deploy two more sources, and return what acts for their tenants."""
+        self.world.config = WITH_TENANTS
+        self.deploy(self.world.app.threads)
+        self.add_key("shops")
+        self.tenants = tenancy.Tenancy(self)
+        for name in names:
+            self.tenants.add(name)
+        return self.tenants
+
     def deploy(self, threads=1, attempts=ATTEMPTS, added=False):
         """An event's type chooses its handlers and their controls. `added` gives plain events a second handler."""
         self._app, self._retry = App(threads=threads), Retry(attempts, first=20)
         self._app.around(self._around)
-        for source in CONFIG.sources:
+        for source, settings in self.world.config.sources.items():
+            voided = Match("stores" if settings.tenants else "shop", "voided")
+            stock = Match("shops" if settings.tenants else "private", "stock")
             self.on(source, "plain", "receipt", "shared", **(self.unnamed_limits if source == "projects" else {}))
             self.on(source, "order", entity="order")
             self.on(source, "long", timeout=280)
@@ -88,10 +99,13 @@ class Shop:
             self.on(source, "postponed", name="follow-up", delay="20m")
             self.on(source, "update", name="sync", entity="order", debounce="30s")
             self.on(source, "mirrored", name="mirror", entity="order", debounce=5, delay=3, rate="20/m", concurrency=1)
-            self.on(source, "reminder", name="follow-up", entity="order", delay="40s", cancel_on=_CANCELLING)
+            self.on(source, "reminder", name="follow-up", entity="order", delay="40s", cancel_on=["paid", voided])
             self.on(source, "nag", name="api", entity="order", cancel_on="paid")
-            self.on(source, "parcel", "kit", entity="order", wait_for=_STOCK, wait_max="4m", cancel_on=_CANCELLING[1])
+            self.on(source, "parcel", "kit", entity="order", wait_for=stock, wait_max="4m", cancel_on=voided)
             self.on(source, "kit", name="mail")
+            if settings.tenants:
+                self.on(source, "metered", name="meter", tenant_rate="2/s", rate="5/s")
+                self.on(source, "paced", name="pace", tenant_rate="20/m", entity="order")
             if added:
                 self.on(source, "plain", name="added")
         self.world.app = self._app
@@ -110,18 +124,21 @@ class Shop:
 
     # The senders
 
-    def fact(self, source="shop", type="plain", *, plan=(), large=False, **fields):
+    def fact(self, source="shop", type="plain", *, plan=(), large=False, tenant=None, **fields):
         """Something that happened at a sender. `plan` is what its handler does on each run, before it succeeds."""
         number = len(self.ledger.facts)
         usual = {"customer": "someone@example.com", "created": int(self.world.clock.now), "seconds": 0.05}
         payload = {"id": f"e{number}", "type": type, "card": CARD, "order": 1, **usual, **fields}
+        if source == "shops":
+            payload["shop"] = tenant
         fact = Fact(
             source,
             payload | ({"padding": PADDING} if large else {}),
             list(plan),
             set(self._app.routes_for(source, type)),
+            tenant,
         )
-        self.ledger.facts[fact.pk] = fact
+        self.ledger.add(fact)
         return fact
 
     def sign(self, *facts, secret=None):
@@ -130,7 +147,8 @@ class Shop:
         payloads = [fact.copy() for fact in facts]
         body = json.dumps({"events": payloads} if source == "bulk" else payloads[0]).encode()
         time = units.iso(now) if source == "projects" else str(int(now))
-        key = (secret or self.secrets[source]).encode()
+        tenant = facts[0].tenant if source == "stores" else ""
+        key = (secret or self.secrets[(source, tenant) if tenant else source]).encode()
         signature = hmac.new(key, f"{time}.".encode() + body, hashlib.sha256).hexdigest()
         headers = {"x-signature": signature, "x-timestamp": time}
         if source == "projects":
@@ -140,7 +158,8 @@ class Shop:
                 "x-yapl-delivery-id": facts[0].id,
             }
         self.ledger.private.add(signature)
-        return Delivery("POST", headers | {"content-type": "application/json"}, body, f"http://127.0.0.1/{source}")
+        url = f"http://127.0.0.1/{source}/{tenant}".rstrip("/")
+        return Delivery("POST", headers | {"content-type": "application/json"}, body, url, tenant=tenant)
 
     def post(self, delivery, facts):
         status = self.world.post(delivery).status
@@ -258,7 +277,7 @@ class Shop:
     def add_key(self, source):
         secret = f"secret-{self.world.random.getrandbits(64):016x}"
         self.ledger.private.add(secret)
-        added = self.insist(lambda operator: keys.add(operator, CONFIG.sources[source], secret, {}))
+        added = self.insist(lambda operator: keys.add(operator, self.world.config.sources[source], secret, {}))
         if not isinstance(added, InboxError):
             self.secrets[source] = secret
         return added
@@ -277,7 +296,11 @@ class Shop:
         def replay(operator):
             self.ledger.reopened[fact.object] += step == "receipt"  # A command that is repeated asks again.
             changes.replay(
-                operator, events.find(operator, fact.source, fact.id), fresh=fresh, handler=handler, step=step
+                operator,
+                events.find(operator, fact.source, fact.id, fact.tenant),
+                fresh=fresh,
+                handler=handler,
+                step=step,
             )
 
         self.insist(replay)
@@ -298,7 +321,7 @@ class Shop:
     def discard(self, fact, handler=None):
         fact.may_end.add("discarded")
         discard = partial(changes.discard, handler=handler)
-        self.insist(lambda operator: discard(operator, events.find(operator, fact.source, fact.id)))
+        self.insist(lambda operator: discard(operator, events.find(operator, fact.source, fact.id, fact.tenant)))
 
     def pause(self, source, handler=None):
         self.insist(lambda operator: changes.pause(operator, source, handler))

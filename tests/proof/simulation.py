@@ -7,6 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from tests.proof.shop import CONFIG, open_shop
+from tests.proof.tenancy import ROGUE, TENANTS
 from tests.proof.transactions import HOLDS, USUAL_HOLD, can_conflict
 from webhook_inbox.units import MINUTE
 
@@ -14,6 +15,7 @@ SPAN = 10 * MINUTE
 TYPES = {"plain": 30, "named": 10, "order": 15, "receipt": 15, "long": 3, "unknown": 7, "shared": 12}
 CONTROLLED = {"rated": 3, "limited": 3, "delayed": 1, "postponed": 1, "update": 4, "mirrored": 3}
 FLOWS = {"reminder": 3, "nag": 2, "paid": 3, "voided": 1, "parcel": 3, "kit": 2, "stock": 4}
+OF_TENANTS = {"metered": 12, "paced": 4}
 MISBEHAVIOURS = {
     "error": 10,
     "later": 3,
@@ -41,11 +43,14 @@ class Simulation:
         self._types = TYPES | {name: weight * self._random.choice((0, 1, 8)) for name, weight in CONTROLLED.items()}
         flows = self._random.choice((0, 2, 12))
         self._types |= {name: weight * flows for name, weight in FLOWS.items()}
+        self._sources = {"shop": 45, "private": 25, "projects": 22, "bulk": 8}
+        if shop.world.config.has_tenants:
+            self._sources |= {"stores": 200, "shops": 200}
 
     def run(self, events):
         world, random = self._world, self._random
         lag, dropped = random.choice((0, 2, 90)), random.choice((0, 0.05, 0.5))
-        world.table.lag = lambda: random.uniform(0, lag)
+        world.table.lag = world.tenant_table.lag = lambda: random.uniform(0, lag)
         world.stream.delays = partial(self._delays, dropped)
         world.queue.delays = partial(self._delays, random.choice((0, 0.05, 0.5)))
         world.network.faults = self._faults
@@ -64,6 +69,7 @@ class Simulation:
             self._forge,
             world.tick,
             world.tick,
+            *self._acts_of_tenants(),
         ):
             self._at(random.choice(bursts) + random.expovariate(0.1), act)
         for minute in range(10):
@@ -106,24 +112,36 @@ class Simulation:
 
     # Senders
 
-    def _fact(self, source, type=None):
-        random, plan = self._random, []
-        while random.random() < self._stumble_rate:
+    def _fact(self, source, type=None, tenant=None):
+        random, plan, types, own = self._random, [], self._types, {}
+        if self._world.config.sources[source].tenants:
+            tenant, types = tenant or random.choice(TENANTS), types | OF_TENANTS
+            own = self._anothers_id(source, tenant)
+        while random.random() < max(self._stumble_rate, 0.5 * (tenant == ROGUE)):
             plan.append(self._pick(MISBEHAVIOURS))
         return self._shop.fact(
             source,
-            type or self._pick(self._types),
+            type or self._pick(types),
+            tenant=tenant,
             plan=plan,
             large=random.random() < 0.05,
             customer=random.choice(CUSTOMERS),
             order=random.randrange(6),
             created=int(self._world.clock.now - random.uniform(0, 300)),
             seconds=random.expovariate(random.choice((20, 20, 20, 0.5))),
+            **own,
         )
+
+    def _anothers_id(self, source, tenant):
+        """The rogue always takes an id that another tenant has used, and the others do so by chance."""
+        ids = {fact.id: fact.tenant for fact in self._shop.ledger.facts.values() if fact.source == source}
+        used = {fact.id for fact in self._shop.ledger.facts.values() if (fact.source, fact.tenant) == (source, tenant)}
+        free = [each for each in ids if each not in used]
+        return {"id": free[-1]} if free and (tenant == ROGUE or self._random.random() < 0.5) else {}
 
     def _send(self):
         random = self._random
-        source = self._pick({"shop": 45, "private": 25, "projects": 22, "bulk": 8})
+        source = self._pick(self._sources)
         facts = [self._fact(source) for _ in range(random.randint(2, 5) if source == "bulk" else 1)]
         while random.random() < 0.2:  # A duplicate: at the same instant, or later and regrouped.
             again = random.sample(facts, random.randint(1, len(facts)))
@@ -185,7 +203,8 @@ class Simulation:
         self._shop.discard(fact := self._recent(), self._handler(fact))
 
     def _import(self):
-        self._shop.import_ids(self._recent())
+        if not (fact := self._recent()).tenant:
+            self._shop.import_ids(fact)
 
     def _erase(self):
         self._shop.erase(self._random.choice(CUSTOMERS))
@@ -200,6 +219,45 @@ class Simulation:
         self._shop.add_key(source := self._source())
         self._sleep(30)
         self._shop.retire_old_keys(source)
+
+    # Tenants
+
+    def _acts_of_tenants(self):
+        if not self._world.config.has_tenants:
+            return []
+        acts = (self._pause_tenant, self._erase_tenant, self._remove_tenant, self._forge_for_tenant)
+        return [self._flood_as_rogue, self._change_secret, self._forge_for_tenant, *self._random.choices(acts, k=4)]
+
+    def _tenant(self):
+        return self._random.choice(("stores", "shops")), self._random.choice(TENANTS)
+
+    def _flood_as_rogue(self):
+        source, type = self._tenant()[0], self._random.choice(("metered", "plain", "named-long"))
+        for _ in range(12):
+            self._at(0, partial(self._deliver, [self._fact(source, type, ROGUE)]))
+
+    def _forge_for_tenant(self):
+        for _ in range(4):
+            self._shop.tenants.forge(self._tenant()[1])
+
+    def _change_secret(self):
+        """The tenant's deliveries are refused until the customer has entered the new secret."""
+        self._shop.tenants.change_secret(tenant := self._tenant()[1])
+        self._sleep(self._random.uniform(0, 150))
+        self._shop.tenants.enter_secret(tenant)
+
+    def _pause_tenant(self):
+        self._shop.tenants.pause(*(tenant := self._tenant()))
+        self._sleep(self._random.uniform(0, 150))
+        self._shop.tenants.resume(*tenant)
+
+    def _erase_tenant(self):
+        self._shop.tenants.erase(*self._tenant())
+
+    def _remove_tenant(self):
+        self._shop.tenants.remove(ROGUE)
+        self._sleep(self._random.uniform(0, 150))
+        self._shop.tenants.enter_secret(ROGUE)
 
 
 class Failure(AssertionError):
@@ -228,8 +286,10 @@ def deploy(shop, seed):
 
 
 def simulate(seed, events=80):
-    """Returns the shop, settled. Raises Failure if a promise was broken."""
+    """Returns the shop, settled. Raises Failure if a promise was broken. In about a third, most events are tenants'."""
     with open_shop(seed, **capacity(seed)) as shop, as_failure(seed, shop):
+        if seed % 11 >= 7:
+            shop.switch_on_tenants()
         deploy(shop, seed)
         Simulation(shop).run(events)
         shop.ledger.settle()

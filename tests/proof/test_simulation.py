@@ -46,6 +46,12 @@ def test_the_soak_runs_every_handler_and_stores_events_by_every_way():
     awaited |= {f"stored by {origin}" for origin in ("delivery", "quarantine", "catch-up")}
     awaited |= {"jobs handed back", "attempts of folded named jobs", "ended cancelled", "runs with an awaited event"}
     awaited |= {"runs of async handlers", "runs off the main thread"}
+    awaited |= {
+        "runs of meter",
+        "runs of pace",
+        "writes under a key with its tenant",
+        "events erased with their tenant",
+    }
     for seed in range(0, 200, soak.LOSSY):
         counts, report = soak.run(seed)
         assert not report

@@ -52,11 +52,13 @@ class World(ExitStack):
         self.log, self.observers = [], []
         self.table = model.LaggingTable(properties(TEMPLATE, "Table"), self.clock)
         self.table.listeners.append(self._on_write)
+        self.tenant_table = model.LaggingTable(properties(TEMPLATE, "TenantTable"), self.clock)
         self.bucket, self.topic = model.S3(), model.SNS()
         self.queue = Queue(self.clock, properties(TEMPLATE, "RunQueue"), workers, self._process)
         self._account_limit, self._invocations = account_limit, 0
         self.most_at_once = self.throttled_deliveries = 0
-        services = {"dynamodb": self.table, "sqs": self.queue, "s3": self.bucket, "sns": self.topic}
+        tables = model.DynamoDB({STACK.table: self.table, STACK.tenant_table: self.tenant_table})
+        services = {"dynamodb": tables, "sqs": self.queue, "s3": self.bucket, "sns": self.topic}
         self.network = Network(self.clock, self.random, services | {"secretsmanager": model.SecretsManager()})
         self._quick = functools.cache(functools.partial(QuickClient, self.network))
         mapping = properties(TEMPLATE, "ProcessorMapping")
@@ -124,6 +126,7 @@ class World(ExitStack):
     def calm(self):
         """From now on no call fails, and nothing is lost or late."""
         self.network.faults, self.table.lag = lambda call: (), lambda: 0
+        self.tenant_table.lag = self.table.lag
         self.stream.delays = self.queue.delays = lambda: (0,)
 
     def operate(self, command):

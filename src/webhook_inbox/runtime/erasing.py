@@ -10,6 +10,7 @@ from webhook_inbox.model import erasures, event_jobs, leases, retention
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.event_jobs import EventJobs, IncomingEvent
 from webhook_inbox.model.tenants import TenantRequest
+from webhook_inbox.runtime.ingestion import is_another_tenants
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.runtime.store import Store
 
@@ -20,11 +21,18 @@ def remember(store: Store, keys: Sequence[str]) -> None:
         store.bucket.put(new_key(erasures.FOLDER, store.clock()), record)
 
 
-def erase_event(store: Store, event: EventJobs, erased: Callable[[EventRecord], EventRecord]) -> EventJobs | None:
-    """Replace the event with a tombstone, and return the event as it last stood."""
+def erase_event(
+    store: Store, event: EventJobs, tenant: str | None, erased: Callable[[EventRecord], EventRecord]
+) -> EventJobs | None:
+    """Replace the event with a tombstone, and return the event as it last stood.
+
+    Return None if it is gone, or if it is another tenant's than `tenant`.
+    """
     seen = list[EventJobs]()
 
     def rule(event: EventJobs) -> EventJobs | None:
+        if is_another_tenants(tenant, event.record):
+            return None
         seen.append(event)
         return event_jobs.with_record(event, erased(event.record))
 

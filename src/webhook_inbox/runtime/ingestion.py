@@ -138,9 +138,21 @@ def _add(services: Services, record: EventRecord, ready_at: float | None) -> tup
     """Store the event, with its tenant in its key if another tenant has its id. Return it, and any earlier copy."""
     first = services.store.add(record, ready_at)
     if first and is_another_tenants(record.tenant, first):
-        record = _under_id(replace(record, key_has_tenant=True), record.id)
+        record = _under_tenant(record)
         first = services.store.add(record, ready_at)
     return record, first
+
+
+def locate(services: Services, record: EventRecord) -> EventRecord:
+    """Give a spooled event the key under which it would be stored now."""
+    if record.tenant is None or record.key_has_tenant:
+        return record
+    first = services.table.get(EventRecord, record.pk)
+    return _under_tenant(record) if first and is_another_tenants(record.tenant, first) else record
+
+
+def _under_tenant(record: EventRecord) -> EventRecord:
+    return _under_id(replace(record, key_has_tenant=True), record.id)
 
 
 def is_another_tenants(tenant: str | None, first: EventRecord) -> bool:

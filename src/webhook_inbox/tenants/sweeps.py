@@ -114,7 +114,9 @@ class Sweep:
         events = [event for event in events if event.record.pk not in self.spared and self._is_covered(event)]
         erasing.remember(store, [event.record.pk for event in events])
         erased = partial(retention.erase, now=self._clock())
-        for last in filter(None, fan_out(lambda event: erasing.erase_event(store, event, erased), events)):
+        for last in filter(
+            None, fan_out(lambda event: erasing.erase_event(store, event, self._tenant, erased), events)
+        ):
             scheduler.give_back_slots(self._services, last.jobs.values())
             self.changed += 1
 

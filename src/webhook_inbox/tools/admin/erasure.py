@@ -1,6 +1,6 @@
 """Erases the data that a search for one person has found."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -31,15 +31,20 @@ def erase(services: Services, found: SearchResult, progress: Progress = lambda: 
         return retention.erase(record, services.clock(), forget=found.is_in)
 
     def if_theirs_erased(event: IncomingEvent) -> IncomingEvent:
-        if event.record.pk in found.matched:
+        if _identity(event.record) in theirs:
             return IncomingEvent(erased(event.record), event.fingerprint)
         return event
 
-    spooled = [ingestion.identify(services, incoming) for events in found.spooled.values() for incoming in events]
-    records = {record.pk: record for record in (*spooled, *found.events)}
+    incoming = [each for events in found.spooled.values() for each in events]
+    spooled = [ingestion.locate(services, ingestion.identify(services, each)) for each in incoming]
+    records = {(record.pk, record.tenant): record for record in (*spooled, *found.events)}
+    theirs = {_identity(record) for record in (*(each.record for each in incoming), *found.events)}
     markers = {*found.markers, *_spooled_markers(found)}
     reasons = [erasures.REASON + job.key for job in found.cancelled]
-    erasing.remember(store, [*records, *reasons, *(each.pk for each in found.results), *(each.pk for each in markers)])
+    erasing.remember(
+        store,
+        [*(pk for pk, _ in records), *reasons, *(each.pk for each in found.results), *(each.pk for each in markers)],
+    )
     for job in found.cancelled:
         store.table.change(job, signals.forget_cause)
     if keys := {each.key for each in found.requests}:
@@ -49,7 +54,7 @@ def erase(services: Services, found: SearchResult, progress: Progress = lambda: 
     for mark in found.results:  # Results go before events, since a tombstone would not lead a second search to them.
         store.table.change(mark, leases.erase_result)
     for record in records.values():
-        last = erasing.erase_event(store, store.table.event(record.pk) or EventJobs.new(record), erased)
+        last = _erase_event(services, record, erased)
         if last and any(map(lifecycle.if_open, last.jobs.values())):
             unfinished.append(last)
         progress()
@@ -65,6 +70,22 @@ def erase(services: Services, found: SearchResult, progress: Progress = lambda: 
     for event in unfinished:
         _pass_on_debounce(services, event, found.windows)
     return [replace(event.record, status=event.status) for event in unfinished]
+
+
+def _identity(record: EventRecord) -> tuple[str, str | None, str]:
+    return record.source, record.tenant, record.id
+
+
+def _erase_event(
+    services: Services, record: EventRecord, erased: Callable[[EventRecord], EventRecord]
+) -> EventJobs | None:
+    """Erase a stored or spooled event. Another tenant's may take a spooled event's key at any moment."""
+    event = services.table.event(record.pk) or EventJobs.new(record)
+    last = erasing.erase_event(services.store, event, record.tenant, erased)
+    if last is None and (moved := ingestion.locate(services, record)) != record:
+        erasing.remember(services.store, [moved.pk])
+        return _erase_event(services, moved, erased)
+    return last
 
 
 def _leave_traces(services: Services, found: SearchResult) -> None:

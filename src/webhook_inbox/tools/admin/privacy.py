@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from webhook_inbox import payload
 from webhook_inbox.aws.dynamodb.table import Marker
 from webhook_inbox.errors import ConfigError, InboxError
@@ -15,6 +17,7 @@ from webhook_inbox.model.leases import StepMark
 from webhook_inbox.model.versions import UPGRADE, LaterVersion
 from webhook_inbox.payload.search import Match, matches, matches_in, may_hold
 from webhook_inbox.quarantine.store import Quarantine
+from webhook_inbox.runtime import ingestion
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.runtime.store import Store, decompress
 from webhook_inbox.tools.admin import quarantine, tenants
@@ -118,7 +121,7 @@ class SearchResult:
     def records(self) -> list[EventRecord]:
         """The matching events from the table and the spool, each only once."""
         spooled = (incoming.record for events in self.spooled.values() for incoming in events)
-        return list({record.pk: record for record in (*spooled, *self.events)}.values())
+        return list({(record.pk, record.tenant): record for record in (*spooled, *self.events)}.values())
 
 
 def search(
@@ -146,7 +149,7 @@ def search(
     found.requests = list(quarantine.search(services, keys, found.text, found.accepted, found.pass_over, progress))
     for key in services.spool.object_keys():
         try:
-            if events := [each for each in services.spool.get(key) if found.consider(each.record, each.record.body)]:
+            if events := [each for each in _spooled(services, key) if found.consider(each.record, each.record.body)]:
                 found.spooled[key] = events
         except LaterVersion:
             found.pass_over()
@@ -164,7 +167,7 @@ def of_tenant(services: Services, tenant: str, source: str | None, progress: Pro
             if request := Quarantine(services, name).get(key):
                 found.requests.append(quarantine.Found(name, key, request, [_TENANT]))
     for key in services.spool.object_keys():
-        if events := [each for each in services.spool.get(key) if found.covers(each.record.source, each.record.tenant)]:
+        if events := [each for each in _spooled(services, key) if found.covers(each.record.source, each.record.tenant)]:
             found.spooled[key] = events
     for name in found.sources:
         for record in table.records(entry.pk for entry in indexes.of_tenant(name, tenant)):
@@ -175,6 +178,11 @@ def of_tenant(services: Services, tenant: str, source: str | None, progress: Pro
         found.results += (mark for mark in table.load_all(marks) if mark.kept)
     found.matched = {each.pk: [_TENANT] for each in (*found.records, *found.results)}
     return found
+
+
+def _spooled(services: Services, key: str) -> list[IncomingEvent]:
+    """Return a spool object's events, none of them under a key that another tenant's event has."""
+    return [replace(each, record=ingestion.locate(services, each.record)) for each in services.spool.get(key)]
 
 
 def _search_store(store: Store, found: SearchResult, progress: Progress) -> None:
@@ -191,18 +199,17 @@ def _search_store(store: Store, found: SearchResult, progress: Progress) -> None
             found.events.append(record)
 
     for item in store.table.scan(EventRecord, StepMark, Window):
-        if isinstance(item, Job | StepMark) and not found.covers(item.source, item.tenant):
-            continue
-        if isinstance(item, Job) and item.status == "cancelled" and found.is_in(item.reason):
+        is_covered = isinstance(item, Job | StepMark) and found.covers(item.source, item.tenant)
+        if isinstance(item, Job) and is_covered and item.status == "cancelled" and found.is_in(item.reason):
             found.cancelled.append(item)
         match item:
             case EventRecord():
                 consider(item)
             case Job(folded_into=EventRecord() as record):
                 consider(record, item)
-            case Job() if in_job := _matches_in_job(item, found.text):
+            case Job() if is_covered and (in_job := _matches_in_job(item, found.text)):
                 in_jobs.setdefault(item.pk, []).extend(in_job)
-            case StepMark() if item.kept:
+            case StepMark() if is_covered and item.kept:
                 results.append(item)
             case Window() if item.members:
                 found.windows.append(item)
