@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-__all__ = ["App", "Event", "Listed", "Match", "PermanentError", "Retry", "RetryLater", "secret"]
+__all__ = ["App", "Event", "HandlerTimeout", "Listed", "Match", "PermanentError", "Retry", "RetryLater", "secret"]
 
 if TYPE_CHECKING:
-    from webhook_inbox.api import App, Event, Listed, Match, PermanentError, Retry, RetryLater, secret
+    from webhook_inbox.api import App, Event, HandlerTimeout, Listed, Match, PermanentError, Retry, RetryLater, secret
 else:
 
     def __getattr__(name: str) -> object:

@@ -11,6 +11,9 @@ _SHAPES = formats.load(2)["shapes"]
 _LANES = {"ready", "retry", "scheduled", "limited", "held", "failed", "cleanup"}
 # Many jobs share each of these items, so a later version of one would stop them all.
 _SHARED = ("pauses", "watch", "notes", "unhandled", "losses", "rate", "refusals", "occupancy")
+# 0.2.0 drops these fields of an attempt when it rewrites the job. They only inform people and decide nothing, so that
+# loss is better than a later version, which would stop 0.2.0 from running the job at all.
+_MAY_BE_DROPPED = {"history": {"note", "wait"}}
 
 
 def faults_in(item):
@@ -24,7 +27,11 @@ def faults_in(item):
         return ["a later version"] if is_shared or (is_in_its_index and not is_first_claim) else []
     shapes = _SHAPES.get(kind, {})
     values = attributes.plain({name: item[name] for name in shapes if name in item})
-    faults = [fault for name, value in values.items() for fault in _misfits(shapes[name], value)]
+    faults = [
+        fault
+        for name, value in values.items()
+        for fault in _misfits(shapes[name], value, _MAY_BE_DROPPED.get(name, set()))
+    ]
     if is_in_its_index:
         lane, *rest = item["due_sk"]["S"].split("#")
         if lane.removeprefix("job-") not in _LANES or len(rest) != 2:
@@ -32,7 +39,7 @@ def faults_in(item):
     return faults
 
 
-def _misfits(shape, value):
+def _misfits(shape, value, may_be_dropped=frozenset()):
     match shape:
         case {"one_of": words} if value not in words:
             yield value
@@ -40,8 +47,8 @@ def _misfits(shape, value):
             yield from value[length:]
         case {"each": inner}:
             for each in value.values() if isinstance(value, dict) else value:
-                yield from _misfits(inner, each)
+                yield from _misfits(inner, each, may_be_dropped)
         case {"fields": fields}:
-            yield from value.keys() - fields.keys()
+            yield from value.keys() - fields.keys() - may_be_dropped
             for name in value.keys() & fields.keys():
                 yield from _misfits(fields[name], value[name])

@@ -5,6 +5,6 @@ from webhook_inbox.api.event import Event
 from webhook_inbox.api.handler_secrets import secret
 from webhook_inbox.api.listed import Listed
 from webhook_inbox.api.match import Match
-from webhook_inbox.api.retry import PermanentError, Retry, RetryLater
+from webhook_inbox.api.retry import HandlerTimeout, PermanentError, Retry, RetryLater
 
-__all__ = ["App", "Event", "Listed", "Match", "PermanentError", "Retry", "RetryLater", "secret"]
+__all__ = ["App", "Event", "HandlerTimeout", "Listed", "Match", "PermanentError", "Retry", "RetryLater", "secret"]

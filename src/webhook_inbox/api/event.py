@@ -50,6 +50,8 @@ class Event(Generic[Data]):
     """The `name` of the handler that is running, or "default"."""
     attempt: int
     """The number of this attempt, starting at 1."""
+    is_last_attempt: bool
+    """Whether an error or a timeout now makes the job `failed`. `RetryLater` uses no attempt; a replay renews them."""
     received_at: datetime
     """When the event arrived, in UTC."""
     occurred_at: datetime | None
@@ -68,6 +70,7 @@ class Event(Generic[Data]):
     # The processor sets these private attributes when it makes the event.
     _replayed_at: float | None = None
     _once: Callable[[str, Callable[..., Any], object, bool, bool, bool], Any]
+    _note: Callable[[str], None]
     _parse: Callable[[], Any]
     _files: Callable[[], "list[File]"]
 
@@ -112,6 +115,14 @@ class Event(Generic[Data]):
         """
         result: Result = self._once(name, fn, key, across_sources, across_handlers, keep_result)
         return result
+
+    def note(self, text: str) -> None:
+        """Keep a remark with this attempt, such as "out of stock", for an operator to read.
+
+        Several notes are joined, and the first 1,000 characters are kept. A note is never logged, and is masked and
+        erased like the attempt's error. One that is made after the attempt has ended is dropped.
+        """
+        self._note(str(text))
 
     def __repr__(self) -> str:
         """Describe the event without its payload, so that printing it leaks nothing."""

@@ -1,4 +1,4 @@
-"""The schedule on which a failed handler runs again, and the exceptions with which a handler overrides it."""
+"""The schedule on which a failed handler runs again, and the exceptions that end an attempt in a special way."""
 
 import random
 
@@ -25,6 +25,10 @@ class Retry:
         """Return how many seconds to wait after this many failed attempts."""
         doubled = self.first * 2.0 ** min(failures - 1, 64)
         return min(doubled, self.longest) * random.uniform(1 - _JITTER, 1 + _JITTER)
+
+
+class HandlerTimeout(BaseException):
+    """Raised inside a handler whose time is up. As a BaseException, it gets past the handler's `except Exception`."""
 
 
 class PermanentError(Exception):

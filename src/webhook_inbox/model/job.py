@@ -1,6 +1,6 @@
 """A job: one handler's work on one event. `lifecycle` has the rules by which it changes."""
 
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -27,8 +27,22 @@ class AttemptRecord(Struct, frozen=True, omit_defaults=True):
     number: int
     started_at: float
     seconds: float
+    """How long the handler ran. A lapsed attempt counts from its claim until the lapse was noticed."""
     outcome: Outcome
     error: str = ""
+    note: str = ""
+    """What the handler passed to `event.note`. Like the error, it may quote the payload."""
+    wait: float | None = None
+    """The seconds that `lifecycle.wait_before` gave for this attempt, or None if an earlier release recorded it."""
+
+
+class Run(NamedTuple):
+    """What the processor saw of an attempt, apart from its outcome. Its fields go into the `AttemptRecord`."""
+
+    started_at: float
+    seconds: float
+    wait: float
+    note: str = ""
 
 
 class Step(Struct, frozen=True, omit_defaults=True):
@@ -81,6 +95,8 @@ class Job(Item, frozen=True, kw_only=True, tag="job"):
     """When the watchdog next looks at the job."""
     ready_at: float | None = None
     """The time from which the job could have run, if that is later than its event's arrival."""
+    waits_from: float | None = None
+    """When the wait for the next attempt began, if `ready_at` does not say. See `lifecycle.wait_before`."""
     woken_at: float | None = None
     """When a write last put the job on the stream, not counting its event's arrival."""
     wakes: int = 0
@@ -186,6 +202,11 @@ class Job(Item, frozen=True, kw_only=True, tag="job"):
     def is_first_try(self) -> bool:
         """Whether a delay and a debounce apply. A replay skips them, unless that replay created the job."""
         return not self.attempts and self.replayed_at in (None, self.added_at)
+
+    @property
+    def is_on_last_attempt(self) -> bool:
+        """Whether the job has no attempt left after the one for which it was last claimed."""
+        return self.spent >= self.allowed
 
     @property
     def starts_at(self) -> float:

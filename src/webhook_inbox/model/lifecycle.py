@@ -7,7 +7,7 @@ again with the current one. So each guard here is, in effect, a condition on the
 
 from msgspec.structs import replace
 
-from webhook_inbox.model.job import AttemptRecord, Job, Outcome, Step
+from webhook_inbox.model.job import AttemptRecord, Job, Outcome, Run, Step
 from webhook_inbox.model.statuses import OPEN, STARTABLE, TIMED, UNFINISHED, Status
 from webhook_inbox.units import HOUR, MINUTE
 
@@ -24,6 +24,7 @@ LONGEST_DEFERRAL = 75 * HOUR
 # Rate limits reset within the hour. A handler that defers again after that is failing, and someone should hear.
 DEFERRAL_IS_FAILURE_AFTER = HOUR
 # With the limits on the inline body and the steps, these two keep an item well under DynamoDB's 400 KB.
+# An attempt's note may be as long as its error.
 HISTORY_LENGTH = 10
 ERROR_LENGTH = 1000
 
@@ -33,6 +34,23 @@ ERROR_LENGTH = 1000
 
 def _wake_delay(wakes: int, longest: float = LONGEST_WAKE_DELAY) -> float:
     return min(FIRST_WAKE_DELAY * 2.0 ** min(wakes, 16), longest)
+
+
+def wait_before(job: Job, started_at: float, delay: float = 0) -> float:
+    """Return the seconds from when a claimed job could have run until its attempt started.
+
+    A job can run from its arrival or its replay, or from the end of its delay, debounce, back-off, pause or `wait_for`.
+    Time in line for a rate, a concurrency limit or a lock counts as waiting. The handler's `delay` is needed because
+    a job does not record one that had passed before the processor first saw the job.
+    """
+    since = _waiting_since(job)
+    if job.replayed_at in (None, job.added_at):
+        since = max(since, job.received_at + delay)
+    return max(0.0, started_at - since)
+
+
+def _waiting_since(job: Job) -> float:
+    return job.waits_from or job.ready_at or job.received_at
 
 
 def is_startable(job: Job, now: float) -> bool:
@@ -74,7 +92,7 @@ def wait_for_handler(job: Job, now: float) -> Job | None:
 def wait_for_concurrency(job: Job, now: float) -> Job | None:
     """Put the job in line for a turn. It is due from its arrival, so that the oldest job gets the next turn."""
     if waiting := wait(job, now, "its handler is running as many jobs as its concurrency allows"):
-        return replace(waiting, limited=True, due_at=job.received_at)
+        return replace(waiting, limited=True, due_at=job.received_at, waits_from=_waiting_since(job))
     return None
 
 
@@ -88,7 +106,8 @@ def schedule(
 ) -> Job | None:
     if not is_startable(job, now):
         return None
-    job = replace(job, has_slot=has_slot, in_tenant_line=in_tenant_line)
+    waits_from = _waiting_since(job) if has_slot else None
+    job = replace(job, has_slot=has_slot, in_tenant_line=in_tenant_line, waits_from=waits_from)
     return replace(job, status="scheduled", reason=reason, due_at=at, ready_at=at, woken_at=now, wakes=0)
 
 
@@ -123,10 +142,12 @@ def wake(job: Job, now: float) -> Job | None:
     if job.status not in UNFINISHED or job.lease_until > now:
         return None
     if job.status == "processing":
-        job = _end_attempt(job, now, "lapsed", "The function crashed or ran out of time.")
-        job = replace(job, failing_at=job.failing_at or now)
-        if job.spent >= job.allowed:
+        lapsed = _end_attempt(job, now, "lapsed", "The function crashed or ran out of time.")
+        job = replace(lapsed, failing_at=job.failing_at or now, waits_from=job.lease_until)
+        if job.is_on_last_attempt:
             return fail(job, now, "its last attempt never reported back")
+    if job.lane in ("paused", "awaiting"):
+        job = replace(job, waits_from=None)
     if job.lane in ("paused", "limited", "awaiting"):  # Time spent in these waits does not count as a backlog.
         job = replace(job, ready_at=now, awaits=False, parked=False)
     due_at = now + _wake_delay(job.wakes)
@@ -196,34 +217,51 @@ def add_step(job: Job, name: str, step: Step, reruns: int = 0) -> Job:
     return replace(job, steps=job.steps | {name: step})
 
 
-def _end_attempt(job: Job, now: float, outcome: Outcome, error: str = "") -> Job:
-    started_at = job.claimed_at or now
-    text = error[:ERROR_LENGTH].encode(errors="replace").decode()
-    attempt = AttemptRecord(job.attempts, round(started_at, 3), round(now - started_at, 3), outcome, text)
+def _end_attempt(job: Job, now: float, outcome: Outcome, error: str = "", run: Run | None = None) -> Job:
+    """Add the attempt to the history. If it has reported no `run`, it is timed from its claim."""
+    if run is None:
+        claimed_at = job.claimed_at or now
+        run = Run(claimed_at, now - claimed_at, wait_before(job, claimed_at))
+    attempt = AttemptRecord(
+        number=job.attempts,
+        started_at=round(run.started_at, 3),
+        seconds=round(run.seconds, 3),
+        outcome=outcome,
+        error=_storable(error),
+        note=_storable(run.note),
+        wait=round(run.wait, 3),
+    )
     history = (*job.history, attempt)[-HISTORY_LENGTH:]
-    return replace(job, history=history, claim=None, claimed_at=None, lease_until=0, ends_alone=False)
+    return replace(job, history=history, claim=None, claimed_at=None, lease_until=0, ends_alone=False, waits_from=None)
 
 
-def succeed(job: Job, now: float) -> Job:
+def _storable(text: str) -> str:
+    return text[:ERROR_LENGTH].encode(errors="replace").decode()
+
+
+def succeed(job: Job, now: float, run: Run | None = None) -> Job:
     """Record a successful attempt. `finish` follows in the same write."""
-    return _end_attempt(job, now, "done")
+    return _end_attempt(job, now, "done", run=run)
 
 
-def fail_attempt(job: Job, now: float, outcome: Outcome, error: str, wait: float, alive: bool) -> Job:
+def fail_attempt(
+    job: Job, now: float, outcome: Outcome, error: str, wait: float, alive: bool, run: Run | None = None
+) -> Job:
     """Record a failed attempt. If its handler may still be `alive`, the lease stands, so no other runs beside it."""
     lease_until = job.lease_until if alive else 0
-    job = replace(_end_attempt(job, now, outcome, error), lease_until=lease_until)
+    job = replace(_end_attempt(job, now, outcome, error, run), lease_until=lease_until)
     if outcome == "permanent":
         return fail(job, now, "no retry could help")
-    if job.spent >= job.allowed:
+    if job.is_on_last_attempt:
         return fail(job, now, "it ran out of attempts")
     due_at = max(now + wait, lease_until)
-    return replace(job, status="retrying", due_at=due_at, woken_at=now, failing_at=job.failing_at or now)
+    failing_at = job.failing_at or now
+    return replace(job, status="retrying", due_at=due_at, waits_from=due_at, woken_at=now, failing_at=failing_at)
 
 
-def defer(job: Job, now: float, after: float) -> Job:
+def defer(job: Job, now: float, after: float, run: Run | None = None) -> Job:
     """Record that the handler raised `RetryLater`, which gives the attempt back."""
-    job = _end_attempt(job, now, "deferred")
+    job = _end_attempt(job, now, "deferred", run=run)
     deferred_at = job.deferred_at or now
     if now - deferred_at > LONGEST_DEFERRAL:
         return fail(job, now, "its handler kept asking to retry later")
@@ -295,6 +333,7 @@ def restart(job: Job, now: float, *, fresh: bool, step: str | None = None) -> Jo
         failing_at=None,
         deferred_at=None,
         ready_at=now,
+        waits_from=None,
         woken_at=now,
         due_at=max(now + FIRST_WAKE_DELAY, job.lease_until),
         finished_at=None,

@@ -53,7 +53,8 @@ def follow(job: Job, record: EventRecord) -> Job:
 
 
 def forget_errors(job: Job) -> Job:
-    return replace(job, history=tuple(replace(attempt, error="") for attempt in job.history))
+    """Drop each attempt's error and note, either of which may quote the payload."""
+    return replace(job, history=tuple(replace(attempt, error="", note="") for attempt in job.history))
 
 
 def forget_results(job: Job) -> Job:

@@ -15,7 +15,7 @@ from webhook_inbox.model import lifecycle
 from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.event_jobs import JobRule
 from webhook_inbox.model.item import random_id
-from webhook_inbox.model.job import Job
+from webhook_inbox.model.job import Job, Run
 from webhook_inbox.processor.gates import gates_for
 from webhook_inbox.processor.gates.gate import Answer, NotStarted, Routed, Ticket
 from webhook_inbox.processor.invoke import calling, timeouts
@@ -54,6 +54,8 @@ class Attempt:
         self._background = Background()
         self._skipped: tuple[str, ...] = ()
         self._error: BaseException | None = None
+        self._notes: list[str] = []
+        self._run = Run(started_at=0, seconds=0, wait=0)
 
     def claim(self) -> bool:
         """Pass the gates and claim the job. A job that a gate stops has used no attempt."""
@@ -73,14 +75,18 @@ class Attempt:
         ticket = self._ticket
         keys = StepKeys(self._services, self._app, ticket.event, ticket.job.handler, ticket.leases)
         steps = Steps(self._table, ticket.job, self._token, keys, self._background)
+        started_at = self._clock()
         try:
             if not self._error:
                 self._before_start()
+                started_at = self._clock()  # A gate may have slept until the job's exact start.
                 timeouts.run(partial(self._call, steps), self._route.timeout, self._background)
         except BaseException as error:  # A handler's `sys.exit` is caught too, or it would end the rest of the batch.
             if isinstance(error, KeyboardInterrupt):
                 raise
             self._error = error
+        wait = lifecycle.wait_before(ticket.job, started_at, self._route.delay)
+        self._run = Run(started_at, self._clock() - started_at, wait, "; ".join(self._notes))
         steps.close()
         if not self.is_abandoned:  # An abandoned attempt keeps its leases until they end, as its process does.
             try:
@@ -139,17 +145,24 @@ class Attempt:
 
         calling.call_around(self._app.arounds, event, handle)
 
+    def _note(self, text: str) -> None:
+        """Any thread may call this. It takes no lock, since a timeout may interrupt it."""
+        if text and sum(map(len, self._notes)) < lifecycle.ERROR_LENGTH:
+            self._notes.append(text[: lifecycle.ERROR_LENGTH])
+
     def _for_handler(self, steps: Steps) -> Event[Any]:
         ticket, job = self._ticket, self._ticket.job
         of_job: dict[str, Any] = {
             "handler": job.handler,
             "attempt": job.attempts,
+            "is_last_attempt": job.is_on_last_attempt,
             "idempotency_key": job.idempotency_key,
             "superseded": (),
             "stale": False,
             "tied": False,
             "_replayed_at": job.replayed_at,
             "_once": steps.once,
+            "_note": self._note,
         }
         fields = of_job | _fields_of(ticket.event, ticket.read_body()) | {"_parse": ticket.parse}
         if ticket.awaited:
@@ -160,11 +173,11 @@ class Attempt:
 
     def _succeed(self) -> None:
         job = self._ticket.job
-        if not self._end(job, partial(self._if_ours, lifecycle.succeed)):
+        if not self._end(job, partial(self._if_ours, partial(lifecycle.succeed, run=self._run))):
             self._log("claim lost")
             return
         waited = self._clock() - job.received_at - self._route.delay
-        self._log("event done", {"TimeToDoneMs": max(0, round(waited * 1000))})
+        self._log_outcome("event done", {"TimeToDoneMs": max(0, round(waited * 1000))})
         for gate in self._gates:
             gate.after_success()
 
@@ -176,17 +189,17 @@ class Attempt:
 
     def _fail(self, failure: calling.Failure) -> None:
         if failure.outcome == "deferred":
-            written = self._change_if_ours(lambda job, now: lifecycle.defer(job, now, failure.not_before))
-            self._log("attempt deferred")
+            written = self._change_if_ours(lambda job, now: lifecycle.defer(job, now, failure.not_before, self._run))
+            self._log_outcome("attempt deferred")
         else:
             wait = max(self._route.retry.wait(self._ticket.job.spent), failure.not_before)
             written = self._change_if_ours(
                 lambda job, now: lifecycle.fail_attempt(
-                    job, now, failure.outcome, failure.text, wait, self.is_abandoned
+                    job, now, failure.outcome, failure.text, wait, self.is_abandoned, self._run
                 )
             )
             status = written.status if written else "claim lost"
-            self._log("attempt failed", {"AttemptFailed": 1}, failure.cause, status=status)
+            self._log_outcome("attempt failed", {"AttemptFailed": 1}, failure.cause, status=status)
         if written and written.status == "retrying":
             self._ticket.job = written
             for gate in self._gates:
@@ -204,14 +217,21 @@ class Attempt:
             return None
         return rule(replace(job, skipped=self._skipped), self._clock())
 
+    def _log_outcome(
+        self, message: str, metrics: dict[str, float] | None = None, error: BaseException | None = None, **more: object
+    ) -> None:
+        ticket = self._ticket
+        times = {"wait_ms": round(self._run.wait * 1000), "run_ms": round(self._run.seconds * 1000)}
+        self._log(message, metrics, error, type=ticket.event.type, handler=ticket.job.handler, **times, **more)
+
     def _log(
         self, message: str, metrics: dict[str, float] | None = None, error: BaseException | None = None, **more: object
     ) -> None:
         job = self._ticket.job
         if job.source == CANARY:  # The metrics measure only the user's handlers.
             metrics = None
-        names = names_of(job, self._ticket.event)
-        self._services.telemetry.log(message, metrics, error, **names, attempt=job.attempts, **more)
+        fields = names_of(job, self._ticket.event) | {"attempt": job.attempts} | more
+        self._services.telemetry.log(message, metrics, error, **fields)
 
 
 def _fields_of(record: EventRecord, body: bytes) -> dict[str, Any]:

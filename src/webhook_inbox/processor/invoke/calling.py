@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from webhook_inbox import payload
 from webhook_inbox.api.app import Around, Handler, Route
 from webhook_inbox.api.event import Event
-from webhook_inbox.api.retry import PermanentError, RetryLater
+from webhook_inbox.api.retry import HandlerTimeout, PermanentError, RetryLater
 from webhook_inbox.model.job import Outcome
 from webhook_inbox.model.lifecycle import ERROR_LENGTH
 from webhook_inbox.processor.invoke import results, user_code
 from webhook_inbox.processor.invoke.background import Background
 from webhook_inbox.processor.invoke.steps import Steps
-from webhook_inbox.processor.invoke.timeouts import POLL_EVERY, Abandoned, HandlerTimeout
+from webhook_inbox.processor.invoke.timeouts import POLL_EVERY, Abandoned
 from webhook_inbox.units import DAY
 
 # No rate limit lasts over a year. A longer wait is probably a Unix time that was passed in place of a duration.

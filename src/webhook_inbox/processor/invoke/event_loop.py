@@ -12,10 +12,11 @@ from functools import cache, partial
 from types import CoroutineType, FunctionType
 from typing import Any, TypeVar
 
+from webhook_inbox.api.retry import HandlerTimeout
 from webhook_inbox.processor.invoke import user_code
 from webhook_inbox.processor.invoke.background import Background, current
 from webhook_inbox.processor.invoke.results import is_unstarted_coroutine
-from webhook_inbox.processor.invoke.timeouts import GRACE, POLL_EVERY, HandlerTimeout
+from webhook_inbox.processor.invoke.timeouts import GRACE, POLL_EVERY
 
 T = TypeVar("T")
 

@@ -17,6 +17,7 @@ from concurrent.futures import Future, wait
 from functools import partial
 from queue import SimpleQueue
 
+from webhook_inbox.api.retry import HandlerTimeout
 from webhook_inbox.processor.invoke.background import Background, catch_unawaited_coroutines
 
 # A handler that catches its HandlerTimeout and carries on is interrupted again after this many seconds.
@@ -28,10 +29,6 @@ POLL_EVERY = 0.01
 
 _local = threading.local()
 _abandoned: list[Background] = []
-
-
-class HandlerTimeout(BaseException):
-    """Raised inside a handler whose time is up. As a BaseException, it gets past the handler's `except Exception`."""
 
 
 class Abandoned(HandlerTimeout):

@@ -68,6 +68,7 @@ class MovableClock:
 class PastAttempt:
     outcome: Outcome
     error: str
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class StoredJob:
 
     @classmethod
     def of(cls, job: Job) -> Self:
-        history = tuple(PastAttempt(each.outcome, each.error) for each in job.history)
+        history = tuple(PastAttempt(each.outcome, each.error, each.note) for each in job.history)
         return cls(job.status, job.reason, job.attempts, history)
 
 
