@@ -4,7 +4,7 @@ import heapq
 import math
 from collections import ChainMap
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple, TypeVar
 
 from botocore.exceptions import ClientError
@@ -17,7 +17,7 @@ from webhook_inbox.model.codec import DueQueue, unpack_key_id
 from webhook_inbox.model.event import Origin
 from webhook_inbox.model.item import tenant_partition
 from webhook_inbox.model.job import Lane
-from webhook_inbox.runtime.parallel import fan_out
+from webhook_inbox.runtime.parallel import THREADS, fan_out, in_threads
 
 T = TypeVar("T")
 
@@ -46,6 +46,19 @@ class TimelineEntry(NamedTuple):
     type: str
     origin: Origin
     key_id: str
+
+    @property
+    def source(self) -> str:
+        return self.pk.split("#")[1]
+
+
+class _Stretch(NamedTuple):
+    """The part of an index's partition from `since`, up to and not including `before`."""
+
+    index_name: str
+    partition: str
+    since: float
+    before: float
 
 
 class Indexes:
@@ -106,7 +119,7 @@ class Indexes:
         expect: int = 100,
     ) -> Iterator[TimelineEntry]:
         """Yield the entries of the events that arrived between two times, both included."""
-        if since > until or not sources:  # DynamoDB refuses such a range.
+        if not sources:
             return iter(())
         share = math.ceil(expect / len(sources))
         each = self.timeline_of_each(dict.fromkeys(sources, since), until, latest_first=latest_first, expect=share)
@@ -124,6 +137,38 @@ class Indexes:
 
         return dict(zip(since, fan_out(start, list(since)), strict=True))
 
+    def arrivals(
+        self, sources: Iterable[str], since: float, until: float, tenant: str | None = None
+    ) -> Iterator[list[TimelineEntry]]:
+        """Yield every event that arrived between two times, both included. Each list is of one source.
+
+        All the partitions are read side by side. One that has more than a page is cut into slices of time, and those
+        are read side by side too. Raises NoTenantIndex.
+        """
+        before = math.nextafter(until, math.inf)
+        if tenant:
+            whole = [_Stretch("tenant", tenant_partition(name, tenant), since, before) for name in sources]
+        else:
+            whole = [_Stretch("timeline", f"{s}#{shard}", since, before) for s in sources for shard in self._shards]
+        unfinished = list[_Stretch]()
+        first_pages = fan_out(lambda stretch: list(islice(self._within(stretch), _LARGEST_PAGE)), whole)
+        for stretch, page in zip(whole, first_pages, strict=True):
+            if len(page) < _LARGEST_PAGE:
+                yield page
+                continue
+            last = page[-1].received_at  # The page may end among the events of one millisecond, so they are read again.
+            unfinished.append(stretch._replace(since=last))
+            yield [entry for entry in page if entry.received_at < last]
+        slices = [each for stretch in unfinished for each in _sliced(stretch, math.ceil(THREADS / len(unfinished)))]
+        yield from in_threads(lambda stretch: list(self._within(stretch)), slices)
+
+    def _within(self, stretch: _Stretch) -> Iterator[TimelineEntry]:
+        index, partition, since, before = stretch
+        entries = (
+            _arrived(each, f"{index}_sk") for each in self._query(index, partition, since, before, _LARGEST_PAGE)
+        )
+        return (entry for entry in entries if entry.received_at < before)
+
     def of_tenant(
         self,
         source: str,
@@ -135,13 +180,13 @@ class Indexes:
         expect: int = 100,
     ) -> Iterator[TimelineEntry]:
         """Yield the entries of one tenant's events that are not erased. Raises NoTenantIndex."""
-        entries = self._by_tenant(tenant_partition(source, tenant), since, until, expect, latest_first)
+        entries = self._query("tenant", tenant_partition(source, tenant), since, until, expect, latest_first)
         return (_arrived(entry, "tenant_sk") for entry in entries)
 
     def remains_of(self, source: str, tenant: str, until: float = _END_OF_TIME) -> Iterator[str]:
         """Yield the keys of the signals and kept results that the tenant's events had left by that time."""
         partition = tenant_partition(source, tenant, of_remains=True)
-        return (entry["pk"] for entry in self._by_tenant(partition, 0, until, _LARGEST_PAGE))
+        return (entry["pk"] for entry in self._query("tenant", partition, 0, until, _LARGEST_PAGE))
 
     def parked(self, source: str, tenant: str) -> Iterator[DueEntry]:
         """Yield the entries of the jobs that wait for their tenant to be resumed, oldest first."""
@@ -154,21 +199,6 @@ class Indexes:
         """Yield the entries of a lane whose items are each about one tenant, earliest first."""
         queue = DueQueue.for_tenants(lane, source)
         return map(_due, self._query("due", "0", queue.key(since), queue.key(until), _LARGEST_PAGE))
-
-    def _by_tenant(
-        self, partition: str, since: float, until: float, page: int, backwards: bool = False
-    ) -> Iterator[dict[str, Any]]:
-        if since > until:  # DynamoDB refuses such a range.
-            return
-        try:
-            yield from self._query("tenant", partition, since, until, page, backwards)
-        except ClientError as error:
-            if error_code(error) != "ValidationException":  # DynamoDB says this of a missing or unfinished index.
-                raise
-            raise NoTenantIndex(
-                f'The index "tenant" of table {self._table.name} is missing or still filling, so no tenant\'s events '
-                "can be found yet. `inbox doctor` says what to run."
-            ) from None
 
     def last_event_at(self, source: str) -> float | None:
         return next((entry.received_at for entry in self.timeline([source], expect=1)), None)
@@ -187,8 +217,10 @@ class Indexes:
         backwards: bool = False,
     ) -> Iterator[dict[str, Any]]:
         """Yield one partition's entries. The pages double in size, so a short read is cheap and a long one is quick."""
+        if index != "due" and float(low) > float(high):  # DynamoDB refuses such a range.
+            return
         tag = "S" if isinstance(low, str) else "N"
-        request = {
+        request: dict[str, Any] = {
             "TableName": self._table.name,
             "IndexName": index,
             "KeyConditionExpression": f"{index}_pk = :pk AND {index}_sk BETWEEN :low AND :high",
@@ -200,11 +232,29 @@ class Indexes:
             "ScanIndexForward": not backwards,
         }
         while True:
-            reply = self._table.client.query(**request, Limit=page)
+            reply = self._read_page(request | {"Limit": page})
             yield from map(attributes.plain, reply["Items"])
             if "LastEvaluatedKey" not in reply:
                 return
             request["ExclusiveStartKey"], page = reply["LastEvaluatedKey"], min(page * 2, _LARGEST_PAGE)
+
+    def _read_page(self, request: dict[str, Any]) -> Any:
+        try:
+            return self._table.client.query(**request)
+        except ClientError as error:
+            # DynamoDB gives this code for an index that is missing or unfinished.
+            if (request["IndexName"], error_code(error)) != ("tenant", "ValidationException"):
+                raise
+            raise NoTenantIndex(
+                f'The index "tenant" of table {self._table.name} is missing or still filling, so no tenant\'s events '
+                "can be found yet. `inbox doctor` says what to run."
+            ) from None
+
+
+def _sliced(stretch: _Stretch, number: int) -> list[_Stretch]:
+    length = (stretch.before - stretch.since) / number
+    edges = [*(stretch.since + length * each for each in range(number)), stretch.before]
+    return [stretch._replace(since=since, before=before) for since, before in pairwise(edges)]
 
 
 def _started(entries: Iterator[T]) -> Iterator[T]:

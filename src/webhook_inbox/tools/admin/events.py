@@ -133,11 +133,15 @@ def select(services: Services, selection: Selection, expect: int = _LARGEST_CHUN
 
     Events that need attention are few among many, so they come from the due index, unless they are one tenant's.
     """
-    if selection.status in _LANES and not selection.tenant:
+    if selection.status and is_in_due_index(selection):
         found = _by_arrival(services, _due(services, selection, selection.status), expect)
     else:
         found = _read_lazily(services, (entry.pk for entry in timeline(services, selection, expect)), expect)
     return (event for event in found if matches(services, selection, event))
+
+
+def is_in_due_index(selection: Selection) -> bool:
+    return selection.status in _LANES and not selection.tenant
 
 
 def matches(services: Services, selection: Selection, event: EventJobs) -> bool:
@@ -163,14 +167,13 @@ def payload_of(services: Services, record: EventRecord) -> bytes:
 def timeline(services: Services, selection: Selection, expect: int = _LARGEST_CHUNK) -> Iterator[TimelineEntry]:
     """Yield the timeline's entries for the selected sources, times and types, latest first."""
     state = services.table.load(WatchdogState())
-    sources = _sources(services, state, selection.source)
+    sources = sources_of(services, state, selection)
     window = {"since": selection.since or 0}
     if selection.until:
         window["until"] = selection.until
     indexes = services.indexes(state)
     if tenant := selection.tenant:
-        names = tenants.sources_with(services, selection.source)
-        each = (indexes.of_tenant(name, tenant, latest_first=True, expect=expect, **window) for name in names)
+        each = (indexes.of_tenant(name, tenant, latest_first=True, expect=expect, **window) for name in sources)
         entries: Iterator[TimelineEntry] = heapq.merge(*each, reverse=True)
     else:
         entries = indexes.timeline(sources, latest_first=True, expect=expect, **window)
@@ -254,6 +257,14 @@ def _by_arrival(services: Services, entries: Iterable[DueEntry], expect: int) ->
 def check_source(services: Services, name: str) -> None:
     """Raise ConfigError unless the source is in inbox.toml, or has been."""
     _sources(services, services.table.load(WatchdogState()), name)
+
+
+def sources_of(services: Services, state: WatchdogState, selection: Selection) -> list[str]:
+    """Return the sources that can have selected events. Raise ConfigError for an unknown one."""
+    sources = _sources(services, state, selection.source)
+    if selection.tenant:
+        return tenants.sources_with(services, selection.source)
+    return sources
 
 
 def _sources(services: Services, state: WatchdogState, only: str | None) -> list[str]:
