@@ -1,4 +1,8 @@
+import json
 import shutil
+from http.client import HTTPConnection
+from types import SimpleNamespace
+from urllib.parse import urlencode, urlsplit
 
 import pytest
 
@@ -42,6 +46,24 @@ def server(target, app):
 
 
 @pytest.fixture
+def ask(server):
+    url = urlsplit(server.url)
+
+    def ask(call, headers=None, **query):
+        method, path = call.split()
+        connection = HTTPConnection(url.netloc)
+        sent = {"Authorization": f"Bearer {url.fragment}"} | (headers or {})
+        connection.request(method, f"{path}?{urlencode(query)}", headers=sent)
+        with connection.getresponse() as response:
+            body = response.read()
+        connection.close()
+        value = json.loads(body) if response.headers["Content-Type"] == "application/json" else body
+        return SimpleNamespace(status=response.status, headers=response.headers, value=value)
+
+    return ask
+
+
+@pytest.fixture
 def send(inbox, app):
     def send(event_id, type="invoice.paid", **fields):
         return inbox.send("payments", body={"id": event_id, "type": type, **fields})
@@ -78,6 +100,10 @@ def page(browser, screen):
 
 
 on_both_screens = pytest.mark.parametrize("screen", [DESKTOP, PHONE], ids=["desktop", "phone"])
+
+
+def visit(page, server, query):
+    page.goto(server.url.replace("#", f"?{query}#"))
 
 
 def press(place, name):

@@ -7,17 +7,13 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import signed
-from tests.tools.console.conftest import confirm, on_both_screens, press
+from tests.tools.console.conftest import confirm, on_both_screens, press, visit
 from webhook_inbox import PermanentError
 from webhook_inbox.tools.admin import audit, changes, events, keys
 
 pytestmark = pytest.mark.browser
 
 TOML = '[sources.payments]\nsender = "timestamped"\n'
-
-
-def visit(page, server, query):
-    page.goto(server.url.replace("#", f"?{query}#"))
 
 
 def audited(target):

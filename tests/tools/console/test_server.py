@@ -1,10 +1,7 @@
 import dataclasses
-import json
 import threading
 from datetime import UTC, datetime
-from http.client import HTTPConnection
-from types import SimpleNamespace
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlsplit
 
 import pytest
 from botocore.exceptions import NoCredentialsError
@@ -21,24 +18,6 @@ from webhook_inbox.tools.console.api import Api
 from webhook_inbox.tools.console.detail import LONGEST_PREVIEW
 
 FIRST = {"source": "payments", "id": "evt_1"}
-
-
-@pytest.fixture
-def ask(server):
-    url = urlsplit(server.url)
-
-    def ask(call, headers=None, **query):
-        method, path = call.split()
-        connection = HTTPConnection(url.netloc)
-        sent = {"Authorization": f"Bearer {url.fragment}"} | (headers or {})
-        connection.request(method, f"{path}?{urlencode(query)}", headers=sent)
-        with connection.getresponse() as response:
-            body = response.read()
-        connection.close()
-        value = json.loads(body) if response.headers["Content-Type"] == "application/json" else body
-        return SimpleNamespace(status=response.status, headers=response.headers, value=value)
-
-    return ask
 
 
 def seen(ask):

@@ -14,9 +14,10 @@ from msgspec import Struct
 from webhook_inbox.alerts import queue_stats
 from webhook_inbox.api.app import App
 from webhook_inbox.aws.clients import Clients
+from webhook_inbox.errors import ConfigError
 from webhook_inbox.runtime.parallel import fan_out
 from webhook_inbox.runtime.telemetry import NAMESPACE
-from webhook_inbox.tools.admin import audit, changes, handlers, status
+from webhook_inbox.tools.admin import audit, changes, handlers, status, tenants
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.console import detail, listing, refused
 from webhook_inbox.tools.console.bulk import BulkChanges
@@ -79,6 +80,7 @@ def _health(routes: Routes, target: Target, _: Query) -> dict[str, Any]:
         "problems": problems,
         "stack": stack.name,
         "option": stack.option,
+        "with_tenants": [name for name, source in target.services.config.sources.items() if source.tenants],
         "counted_up_to": queue_stats.COUNTED_UP_TO,
     }
 
@@ -118,6 +120,11 @@ def _accepted(clients: Clients, stack: str, source: str, starts: range) -> list[
 class Scope(OfSource):
     handler: str | None = None
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.handler and self.tenant:
+            raise ConfigError("A tenant is paused for all its handlers. Choose a tenant or a handler, and not both.")
+
 
 def _handlers_of(routes: Routes, target: Target, query: Query) -> list[str]:
     source = read(query, OfSource).source
@@ -128,11 +135,17 @@ def _pause(routes: Routes, target: Target, query: Query) -> None:
     scope = read(query, Scope)
     if scope.handler:
         handlers.check_name(routes.of(target), scope.handler, scope.source)
-    changes.pause(target.services, scope.source, scope.handler)
-    audit.record(target, "pause", 1, source=scope.source, name=scope.handler, via="console")
+    if scope.tenant:
+        tenants.pause(target.services, scope.source, scope.tenant)
+    else:
+        changes.pause(target.services, scope.source, scope.handler)
+    audit.record(target, "pause", 1, source=scope.source, name=scope.handler, tenant=scope.tenant, via="console")
 
 
 def _resume(target: Target, query: Query) -> None:
     scope = read(query, Scope)
-    changes.resume(target.services, scope.source, scope.handler)
-    audit.record(target, "resume", 1, source=scope.source, name=scope.handler, via="console")
+    if scope.tenant:
+        tenants.resume(target.services, scope.source, scope.tenant)
+    else:
+        changes.resume(target.services, scope.source, scope.handler)
+    audit.record(target, "resume", 1, source=scope.source, name=scope.handler, tenant=scope.tenant, via="console")

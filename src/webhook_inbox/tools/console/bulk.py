@@ -13,7 +13,7 @@ from msgspec import Struct
 from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.model.replay import replayable
 from webhook_inbox.runtime.scheduler import is_paused
-from webhook_inbox.tools.admin import audit, bulk, changes, stored_signals
+from webhook_inbox.tools.admin import audit, bulk, changes, stored_signals, tenants
 from webhook_inbox.tools.admin.events import Selection
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.console.connection import Routes
@@ -55,12 +55,17 @@ class _Plan:
         else:
             jobs = [job for each in self.events for job in changes.discardable(each, **only)]
         pauses = changes.paused(target.services)
+        with_tenants = {job.source for job in jobs if job.tenant}
+        paused_tenants = {source: set(tenants.paused(target.services, source)) for source in with_tenants}
         return {
             "plan": self.id,
             "count": len(self.events),
             "sources": Counter(each.record.source for each in self.events),
             "statuses": Counter(job.status for job in jobs),
             "paused": sum(is_paused(pauses, job.source, job.handler) for job in jobs),
+            "of_paused_tenants": Counter(
+                job.tenant for job in jobs if job.tenant in paused_tenants.get(job.source, ())
+            ),
             "left_out": Counter(reason for _, reason in self._found.left_out),
         }
 
@@ -76,8 +81,10 @@ class _Plan:
             yield from bulk.in_turn(self.events, partial(changes.discard, target.services, **only))
 
     def record(self, target: Target, count: int) -> None:
-        selection = self._selection
-        audit.record(target, self.action, count, source=selection.source, name=selection.handler, via="console")
+        only = self._selection
+        audit.record(
+            target, self.action, count, source=only.source, name=only.handler, tenant=only.tenant, via="console"
+        )
 
 
 class BulkChanges:
@@ -90,7 +97,7 @@ class BulkChanges:
         self._thread: threading.Thread | None = None
 
     def count(self, target: Target, query: Query) -> dict[str, Any]:
-        selection = read(query, Filters).selection(target.services.clock())
+        selection = read(query, Filters).selection(target.services)
         if selection == Selection():
             raise ConfigError("Choose the events first, with a filter such as their status.")
         self._plan = plan = _Plan(target, self._routes, read(query, Proposal).action, selection)

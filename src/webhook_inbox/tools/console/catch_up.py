@@ -53,7 +53,7 @@ class CatchUps:
         services = target.services
         wanted = read(query, Wanted)
         source = services.config.source(wanted.source)
-        since = read(query, Filters).selection(services.clock()).since
+        since = read(query, Filters).selection(services).since
         request = schedule.start(services, source, since, dry_run=wanted.dry_run)
         self._runs[request.name] = run = Run(run=request.name)
         threading.Thread(target=_follow, args=(target, source, request, run), daemon=True).start()

@@ -12,7 +12,7 @@ from webhook_inbox.model.item import digest
 from webhook_inbox.model.replay import replayable, why_not_replay
 from webhook_inbox.payload.json_body import text_of
 from webhook_inbox.runtime.scheduler import is_paused
-from webhook_inbox.tools.admin import audit, changes, events
+from webhook_inbox.tools.admin import audit, changes, events, tenants
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.console.connection import Routes
 from webhook_inbox.tools.console.queries import Named, Query, read
@@ -42,6 +42,7 @@ def event(routes: Routes, target: Target, query: Query) -> dict[str, Any]:
         **details,
         **_choices(found, now),
         "key": found.record.pk,
+        "tenant_paused": tenants.is_paused(target.services, found.record.source, found.record.tenant),
         "flow_reason": events.flow_reason(found),
         "handlers_load": routes.problem(target) is None,
         # JSON goes to the page as text, since JavaScript would round its numbers.
@@ -113,18 +114,25 @@ def file(target: Target, query: Query) -> bytes:
 
 def replay(target: Target, query: Query) -> None:
     decision = read(query, Decision)
-    changes.replay(target.services, _as_seen(target, decision), fresh=decision.fresh, handler=decision.handler)
-    audit.record(target, "replay", 1, source=decision.source, name=decision.handler, via="console")
+    found = _as_seen(target, decision)
+    changes.replay(target.services, found, fresh=decision.fresh, handler=decision.handler)
+    _record(target, "replay", found, decision.handler)
 
 
 def discard(target: Target, query: Query) -> None:
     decision = read(query, Decision)
-    changes.discard(target.services, _as_seen(target, decision), handler=decision.handler)
-    audit.record(target, "discard", 1, source=decision.source, name=decision.handler, via="console")
+    found = _as_seen(target, decision)
+    changes.discard(target.services, found, handler=decision.handler)
+    _record(target, "discard", found, decision.handler)
+
+
+def _record(target: Target, command: str, event: EventJobs, handler: str | None) -> None:
+    record = event.record
+    audit.record(target, command, 1, source=record.source, name=handler, tenant=record.tenant or None, via="console")
 
 
 def _find(target: Target, named: Named) -> EventJobs:
-    return events.find(target.services, named.source, named.id)
+    return events.find(target.services, named.source, named.id, named.tenant)
 
 
 def _as_seen(target: Target, decision: Decision) -> EventJobs:

@@ -11,6 +11,8 @@ from msgspec import Meta, Struct
 from webhook_inbox.aws.clients import AWS_ERRORS
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.model.statuses import Status
+from webhook_inbox.model.tenants import checked_name
+from webhook_inbox.runtime.services import Services
 from webhook_inbox.tools.admin.aws_errors import explain
 from webhook_inbox.tools.admin.events import Selection
 from webhook_inbox.units import seconds
@@ -24,7 +26,15 @@ T = TypeVar("T")
 LONGEST_LIST = 500
 
 
-class Filters(Struct, kw_only=True):
+class OfTenant(Struct, kw_only=True):
+    tenant: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.tenant is not None:
+            checked_name(self.tenant)
+
+
+class Filters(OfTenant, kw_only=True):
     source: str | None = None
     status: Status | None = None
     handler: str | None = None
@@ -34,14 +44,18 @@ class Filters(Struct, kw_only=True):
     since: Moment | None = None
     until: Moment | None = None
 
-    def selection(self, now: float) -> Selection:
+    def selection(self, services: Services) -> Selection:
         since, until = _unix_time(self.since), _unix_time(self.until)
         if self.within:
-            since = now - seconds(self.within)
+            since = services.clock() - seconds(self.within)
         if since and until and since > until:
             raise ConfigError("The range of dates ends before it starts. Swap the two.")
+        settings = services.config.sources.get(self.source or "")
+        if self.tenant and not (settings.tenants if settings else services.config.has_tenants):
+            raise ConfigError(f"{self.source or 'This inbox'} has no tenants. Clear the filter by tenant.")
         return Selection(
             source=self.source,
+            tenant=self.tenant,
             status=self.status,
             handler=self.handler,
             type=self.type,
@@ -61,7 +75,7 @@ class Page(Struct):
     limit: Annotated[int, Meta(ge=1, le=LONGEST_LIST)] = 50
 
 
-class OfSource(Struct):
+class OfSource(OfTenant):
     source: str
 
 

@@ -1,7 +1,7 @@
 // Keeps the page's view and filters in its URL, so that reload, Back and a copied link all work.
 // The search text often names a person, so it stays in the tab's state, out of the browser's history.
 
-const FILTERS = ["source", "status", "handler", "type", "text", "within", "since", "until"];
+const FILTERS = ["source", "tenant", "status", "handler", "type", "text", "within", "since", "until"];
 
 const watchers = [];
 
@@ -13,13 +13,13 @@ export const filters = () => Object.fromEntries(given(FILTERS.map((name) => [nam
 
 export const view = () => (["quarantine", "audit"].includes(address().view) ? address().view : "events");
 
-// Returns the event that the URL names as SOURCE/ID. The first slash divides them, because only an id may contain one.
+// Returns the event that the URL names as SOURCE/ID, or SOURCE@TENANT/ID. Only an id may contain a slash.
 export function openEvent() {
-  const [, source, id] = address().event?.match(/^([^/]+)\/(.+)$/s) ?? [];
-  return source && view() === "events" ? { source, id } : null;
+  const [, source, tenant, id] = address().event?.match(/^([^/@]+)(?:@([^/]+))?\/(.+)$/s) ?? [];
+  return source && view() === "events" ? { source, tenant, id } : null;
 }
 
-export const nameOf = ({ source, id }) => `${source}/${id}`;
+export const nameOf = ({ source, tenant, id }) => `${source}${tenant ? `@${tenant}` : ""}/${id}`;
 
 // Changes parameters of the URL, and removes those whose value is empty. With `replace`, the history gets no new entry.
 export function go(changes, { replace = false } = {}) {

@@ -22,12 +22,14 @@ async function request(path, options) {
   throw new Error((await response.json().catch(() => fallback)).error);
 }
 
-export const get = async (name, query = {}) => (await request(`${name}?${new URLSearchParams(query)}`)).json();
+const withQuery = (name, query) => `${name}?${new URLSearchParams(Object.entries(query).filter(([, value]) => value != null))}`;
+
+export const get = async (name, query = {}) => (await request(withQuery(name, query))).json();
 
 export const post = async (name, values = {}) => (await request(name, { method: "POST", body: JSON.stringify(values) })).json();
 
 export async function download(name, query, filename) {
-  const href = URL.createObjectURL(await (await request(`${name}?${new URLSearchParams(query)}`)).blob());
+  const href = URL.createObjectURL(await (await request(withQuery(name, query))).blob());
   h("a", { href, download: filename }).click();
   URL.revokeObjectURL(href);
 }

@@ -1,27 +1,30 @@
 // Shows the audit trail, which says who changed what.
 
-import { view, watch } from "./address.js";
+import { filters, view, watch } from "./address.js";
 import { byId, h, moment, plural, prose, show } from "./dom.js";
 import { status } from "./health.js";
 import { poll } from "./polling.js";
 
 const refresh = poll("audit", {
-  query: () => (view() === "audit" ? {} : null),
+  query: () => (view() === "audit" ? { tenant: filters().tenant } : null),
   every: () => 30,
   render({ entries, more }) {
     show(byId("changes"), entries.map(entry));
     const rest = more && prose(`These are the latest ${entries.length}. \`inbox audit${status?.option ?? ""}\` lists them all.`);
-    show(byId("changes-end"), entries.length ? rest : "Nobody has changed anything yet.");
+    show(byId("changes-end"), entries.length ? rest : nothing());
   },
+  failed: () => show(byId("changes")),
 });
 
-watch(view, refresh);
+watch(() => [view(), filters().tenant], refresh);
+
+const nothing = () => (filters().tenant ? `No change has named tenant ${filters().tenant}.` : "Nobody has changed anything yet.");
 
 // The noun for each command's count. A command that is not listed changes one thing, so it shows no count.
 const COUNTED = { replay: "event", discard: "event", ingest: "event", "catch-up": "event", erase: "event", import: "id", "quarantine retry": "request", "quarantine clear": "request" };
 
-function entry({ at, actor, via, command, count, source, name }) {
-  const facts = [COUNTED[command] && plural(count, COUNTED[command]), source, name].filter((each) => each);
+function entry({ at, actor, via, command, count, source, tenant, name }) {
+  const facts = [COUNTED[command] && plural(count, COUNTED[command]), source, tenant && `tenant ${tenant}`, name].filter((each) => each);
   return h("li", {},
     h("span", {}, h("strong", {}, command), " ", facts.join(" · ")),
     h("span.muted", {}, `${actor} · ${via === "cli" ? "command line" : via} · `, moment(at)));

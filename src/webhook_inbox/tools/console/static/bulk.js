@@ -8,6 +8,7 @@ import { badge, byId, h, plural, show } from "./dom.js";
 import { poll, refreshAll } from "./polling.js";
 
 const VERBS = { replay: "Replay", discard: "Discard" };
+const TENANTS_NAMED = 10;
 
 let isFollowed = false;
 
@@ -30,13 +31,20 @@ const tally = ({ sources, statuses }) => h("p.tally", {},
   h("span", {}, Object.entries(sources).map(([source, count]) => `${count.toLocaleString()} of ${source}`).join(", ")),
   Object.entries(statuses).map(([status, count]) => badge(status, `${plural(count, "job")} ${status}`)));
 
-const ofReplay = ({ statuses, paused, handlers_load: handlersLoad }) => [
+const ofReplay = ({ statuses, paused, of_paused_tenants: ofTenants, handlers_load: handlersLoad }) => [
   h("p", {}, "They are replayed oldest first, each with a full set of attempts."),
   statuses.done && warning(`Work that is done ${EFFECTS.repeat}`),
   paused > 0 && warning(`${plural(paused, "job")} will wait until you end the pause.`),
+  Object.keys(ofTenants).length > 0 && ofPausedTenants(ofTenants),
   !handlersLoad && warning(EFFECTS.broken),
   freshChoice(),
 ];
+
+function ofPausedTenants(counts) {
+  const [names, jobs] = [Object.keys(counts), Object.values(counts).reduce((sum, count) => sum + count)];
+  const others = names.length > TENANTS_NAMED ? ` and ${names.length - TENANTS_NAMED} more` : "";
+  return warning(`${plural(jobs, "job")} will wait for a paused tenant: ${names.slice(0, TENANTS_NAMED).join(", ")}${others}.`);
+}
 
 const ofDiscard = ({ statuses }) => [
   h("p", {}, `They ${EFFECTS.discard}`),

@@ -23,12 +23,13 @@ export function replay(event, handler) {
   const names = (event.jobs[handler] ?? event).replays;
   const [done, paused] = [(job) => job.status === "done", (job) => job.paused].map((test) => names.filter((name) => test(event.jobs[name])));
   const cancelled = names.filter((name) => event.jobs[name].status === "cancelled");
-  const when = paused.length || !event.handlers_load ? "will get a full set of attempts." : "will run now, with a full set of attempts.";
+  const when = paused.length || event.tenant_paused || !event.handlers_load ? "will get a full set of attempts." : "will run now, with a full set of attempts.";
   decide(event, handler, { action: "replay", verb: "Replay" },
     h("p", {}, `${subject(event, names)} ${when}`),
     done.length > 0 && warning(`${subject(event, done)} finished before. The work ${EFFECTS.repeat}`),
     cancelled.length > 0 && warning(`${subject(event, cancelled)} will run in spite of the event that cancelled it.`),
     paused.length > 0 && warning(`${subject(event, paused)} will wait until you end the pause.`),
+    event.tenant_paused && warning(`Tenant ${event.tenant} is paused, so nothing runs until you resume it.`),
     !event.handlers_load && warning(EFFECTS.broken),
     Object.keys(event.steps).length > 0 && freshChoice());
 }
@@ -41,7 +42,7 @@ export function discard(event, handler) {
 }
 
 function decide(event, handler, { action, verb, style }, ...explanation) {
-  const [{ source, id }, { state }] = [event, event.jobs[handler] ?? event];
-  const act = (values) => post(action, { source, id, seen: state, handler, ...values }).then(() => `${verb}ed.`);
-  ask({ title: `${verb} this ${handler ? "job" : "event"}?`, verb, style, act }, h("p.id", {}, `${source} ${id}`), ...explanation);
+  const [{ source, tenant, id }, { state }] = [event, event.jobs[handler] ?? event];
+  const act = (values) => post(action, { source, tenant, id, seen: state, handler, ...values }).then(() => `${verb}ed.`);
+  ask({ title: `${verb} this ${handler ? "job" : "event"}?`, verb, style, act }, h("p.id", {}, `${source} ${id}`, tenant && ` of tenant ${tenant}`), ...explanation);
 }

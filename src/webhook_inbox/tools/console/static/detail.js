@@ -56,6 +56,7 @@ function facts() {
   const time = (name) => event[name] && moment(event[name]);
   return h("section", {}, pairs("dl.facts", [
     ["Source", event.source],
+    ["Tenant", event.tenant && [event.tenant, event.tenant_paused && [" ", badge("paused", "tenant paused")]]],
     ["Came from", event.origin !== "delivery" && event.origin],
     ["Received", time("received_at")],
     ["Occurred", time("occurred_at")],

@@ -49,6 +49,12 @@ export const prose = (text) => text.split("`").map((part, index) => (index % 2 ?
 
 export const plural = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
 
+// Names a source, or one of its handlers or tenants.
+export function scopeName({ source, handler, tenant }) {
+  if (tenant) return `tenant ${tenant} of ${source}`;
+  return handler ? `handler ${handler} of ${source}` : source;
+}
+
 export function span(seconds) {
   const [unit, size] = UNITS.find(([, size]) => seconds >= size) ?? UNITS.at(-1);
   return `${Math.max(0, Math.floor(seconds / size))}${unit}`;

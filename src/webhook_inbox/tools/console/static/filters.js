@@ -35,10 +35,10 @@ function fill() {
   const isRange = !wanted.within && Boolean(wanted.since || wanted.until || byId("range").contains(document.activeElement));
   // The URL may name a source or a handler that the project no longer has, so the menus must offer it too.
   for (const name of ["source", "handler"]) offer(name, [wanted[name]]);
-  for (const name of ["source", "status", "handler", "type", "text", "within"]) fields[name].value = wanted[name] ?? "";
+  for (const name of ["source", "tenant", "status", "handler", "type", "text", "within"]) fields[name].value = wanted[name] ?? "";
   for (const name of DATES) if (fields[name] !== document.activeElement) fields[name].value = toField(wanted[name]);
   if (isRange) fields.within.value = "range";
-  if (wanted.handler) fields.handler.hidden = false;
+  for (const name of ["handler", "tenant"]) if (wanted[name]) fields[name].hidden = false;
   byId("range").hidden = !isRange;
 }
 
@@ -50,6 +50,7 @@ function apply() {
 }
 
 form.onchange = apply;
+fields.tenant.onchange = apply; // This field is outside the form, since it filters every view.
 form.onsubmit = (submission) => {
   submission.preventDefault();
   apply();

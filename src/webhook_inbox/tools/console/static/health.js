@@ -16,6 +16,8 @@ export const refreshStatus = poll("status", {
   every: () => 15,
   render(reply) {
     status = reply;
+    document.body.classList.toggle("with-tenants", status.with_tenants.length > 0);
+    byId("tenant").hidden = !status.with_tenants.length && !byId("tenant").value;
     offer("source", status.sources.map((each) => each.source));
     offer("handler", status.sources.flatMap((each) => Object.keys(each.work.handlers)));
     announce(true, status.healthy ? "done" : "failed", status.healthy ? "Healthy" : plural(status.problems.length, "problem"));
@@ -45,6 +47,6 @@ function problem({ cause, source, handler, summary, advice }) {
   return h("div.notice", {},
     h("div", {}, h("strong", {}, summary), " ", words, " ", help),
     AFFECTED[cause] && button("", key, () => showEvents({ source, handler, status: AFFECTED[cause] }), "Show events"),
-    cause === "refusing" && button("", key, showQuarantine, "Show quarantine"),
-    cause === "paused" && button("", key, () => resume(source, handler), "Resume"));
+    cause === "refusing" && button("", key, () => showQuarantine(), "Show quarantine"),
+    cause === "paused" && button("", key, () => resume({ source, handler }), "Resume"));
 }

@@ -50,7 +50,7 @@ const refreshCount = poll("count", {
 
 const refreshRows = poll("rows", {
   call: post,
-  query: () => (!isLive() && listed().length ? { events: listed().map(({ source, id }) => ({ source, id })) } : null),
+  query: () => (!isLive() && listed().length ? { keys: listed().map(({ key }) => key) } : null),
   every: () => 5 * (limit() / PAGE),
   render: update,
 });
@@ -105,12 +105,13 @@ function count() {
 }
 
 function row(event, isStop) {
-  const { source, id, type, status, attempts, received_at: receivedAt, next_attempt_at: nextAt, flow_reason: why } = event;
+  const { source, tenant, id, type, status, attempts, received_at: receivedAt, next_attempt_at: nextAt, flow_reason: why } = event;
   const link = { "data-key": event.key, tabindex: isStop ? 0 : -1 };
   return h("tr", { "aria-current": isOpen(event) && "true", onclick: id ? () => open(event) : null },
     h("td.status", {}, badge(status), nextAt && h("time.due", { datetime: nextAt, title: nextAt }, due(nextAt))),
     h("td.type", {}, type || h("span.muted", {}, "no type"), why && h("p.muted.why", {}, why)),
-    h("td.id", {}, id && h("button.plain", link, id)),
+    h("td.id", {}, id && h("button.plain", link, id), tenant && h("p.whose", {}, tenant)),
+    h("td.tenant", { title: tenant }, tenant),
     h("td.source", {}, source),
     h("td.attempts", {}, String(attempts)),
     h("td.when", {}, moment(receivedAt)));

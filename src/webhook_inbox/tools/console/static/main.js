@@ -25,7 +25,7 @@ const KEYS_IN_LIST = { ...KEYS, ArrowDown: KEYS.j, ArrowUp: KEYS.k };
 addEventListener("keydown", (press) => {
   const { key, target } = press;
   if (press.ctrlKey || press.metaKey || press.altKey || byId("confirm").open) return;
-  if (byId("filters").contains(target)) return key === "Escape" && target.blur();
+  if (target.form === byId("filters")) return key === "Escape" && target.blur();
   const action = (byId("rows").contains(target) ? KEYS_IN_LIST : KEYS)[key];
   if (action) press.preventDefault();
   action?.();

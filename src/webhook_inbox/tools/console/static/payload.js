@@ -18,7 +18,7 @@ let wantsRaw = false;
 const save = (...what) => download(...what).catch((error) => toast(error.message));
 
 export function payload(event, redraw) {
-  const { source, id, preview } = event;
+  const { source, tenant, id, preview } = event;
   const note = LOSSES[event.payload] && h("p.muted", {}, LOSSES[event.payload]);
   if (!preview) return section("Payload", note || h("p.muted", {}, "Missing from the bucket."));
   const { size, data, as_sent: asSent, unreadable, files } = preview;
@@ -32,7 +32,7 @@ export function payload(event, redraw) {
     section("Payload",
       h("p.tools.muted", {}, plural(size, "byte"),
         data && button(".link", "raw", toggle, wantsRaw ? "Readable" : "Raw"),
-        button(".link", "download", () => save("body", { source, id }, filename), "Download")),
+        button(".link", "download", () => save("body", { source, tenant, id }, filename), "Download")),
       note,
       unreadable && h("p.muted", {}, `Shown raw, because ${unreadable}.`),
       shown.is_cut && h("p.muted", {}, "Only the start is shown. The download is whole."),
@@ -41,8 +41,8 @@ export function payload(event, redraw) {
   ];
 }
 
-function file({ source, id, key }, { name, filename, content_type: type, size }, number) {
+function file({ source, tenant, id, key }, { name, filename, content_type: type, size }, number) {
   return h("li", {},
-    button(".link", `file ${key} ${number}`, () => save("file", { source, id, number }, filename || name), filename || name),
+    button(".link", `file ${key} ${number}`, () => save("file", { source, tenant, id, number }, filename || name), filename || name),
     h("span.muted", {}, `${name} · ${type} · ${plural(size, "byte")}`));
 }

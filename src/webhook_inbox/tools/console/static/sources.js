@@ -6,9 +6,11 @@ import { ago, badge, button, byId, clock, h, plural, show } from "./dom.js";
 import { isKnown, status } from "./health.js";
 import { pause, resume } from "./pauses.js";
 import { poll } from "./polling.js";
-import { showEvents } from "./views.js";
+import { showEvents, showQuarantine } from "./views.js";
 
 const TROUBLE = { quiet: "silent", failed: "failed events" };
+// A card has room to offer a resume for this many tenants.
+const TENANTS_NAMED = 5;
 
 let traffic;
 
@@ -61,8 +63,9 @@ function card(source) {
 }
 
 // A pause shows beside whatever else is wrong.
-function conditions({ source, paused, paused_handlers: handlers, has_secret: hasSecret, setting_up: settingUp }) {
-  const pauses = [...(paused ? ["paused"] : []), ...handlers.map((name) => `${name} paused`)].map((text) => badge("paused", text));
+function conditions({ source, paused, paused_handlers: handlers, paused_tenants: tenants, refused_tenants: refused, has_secret: hasSecret, setting_up: settingUp }) {
+  const notes = [paused && "paused", ...handlers.map((name) => `${name} paused`), someTenants(tenants, "paused"), someTenants(refused, "refused")];
+  const pauses = notes.filter((text) => text).map((text) => badge("paused", text));
   const problem = status.problems.find((each) => each.source === source && each.cause !== "paused");
   if (problem) return [pauses, badge("failed", TROUBLE[problem.cause] ?? problem.cause.replace("-", " "))];
   if (!hasSecret) return [pauses, badge("retrying", "no secret")];
@@ -70,10 +73,16 @@ function conditions({ source, paused, paused_handlers: handlers, has_secret: has
   return settingUp ? badge("received", "new") : badge("done", "healthy");
 }
 
-function actions({ source, paused, paused_handlers: handlers, has_catch_up: hasCatchUp, complete_to: completeTo }) {
+const someTenants = ({ length }, word) => length > 0 && `${atLeast(length)} ${length === 1 ? "tenant" : "tenants"} ${word}`;
+
+function actions({ source, paused, paused_handlers: handlers, paused_tenants: tenants, refused_tenants: refused, has_catch_up: hasCatchUp, complete_to: completeTo }) {
   return [
-    paused ? button(".link", `pause ${source}`, () => resume(source), "Resume") : button(".link", `pause ${source}`, () => pause(source), "Pause"),
-    handlers.map((name) => button(".link", `resume ${source} ${name}`, () => resume(source, name), `Resume ${name}`)),
+    paused && button(".link", `pause ${source}`, () => resume({ source }), "Resume"),
+    !paused && button(".link", `pause ${source}`, () => pause(source, status.with_tenants.includes(source)), "Pause"),
+    handlers.map((name) => button(".link", `resume ${source} ${name}`, () => resume({ source, handler: name }), `Resume ${name}`)),
+    tenants.slice(0, TENANTS_NAMED).map((tenant) =>
+      button(".link", `resume ${source}@${tenant}`, () => resume({ source, tenant }), `Resume tenant ${tenant}`)),
+    refused.length > 0 && button(".link", `refused ${source}`, () => showQuarantine(), "Show refusals"),
     hasCatchUp && button(".link", `catch up ${source}`, () => catchUp(source), "Catch up"),
     completeTo && h("span.muted", { title: completeTo }, `Complete up to ${clock(completeTo, false)}`),
   ];

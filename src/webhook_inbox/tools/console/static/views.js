@@ -23,7 +23,7 @@ export function showEvents(filters) {
   reveal();
 }
 
-export function showQuarantine() {
-  go({ view: "quarantine" });
+export function showQuarantine(tenant) {
+  go({ view: "quarantine", tenant });
   reveal();
 }
