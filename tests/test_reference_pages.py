@@ -11,7 +11,7 @@ import pytest
 import webhook_inbox
 from tests.conftest import ROOT
 from tests.senders.test_docs_page import table
-from webhook_inbox import forward
+from webhook_inbox import client, forward
 from webhook_inbox.alerts import catalogue
 from webhook_inbox.model.job import Outcome
 from webhook_inbox.model.statuses import TRANSITIONS, Status
@@ -21,7 +21,7 @@ REFERENCE = ROOT / "docs/reference"
 MARK = "<!-- The rest is generated: python -m tests.test_reference_pages -->\n"
 # Only the processor and the commands use these.
 INTERNAL = {"App.route", "App.routes_for", "App.cued_by", "App.handlers_of", "App.limits_of", "App.registration_of"}
-INTERNAL |= {"Retry.wait", "Event.__init__"}
+INTERNAL |= {"Retry.wait", "Event.__init__", "Tenants.__init__", "Tenants.check_own_keys"}
 
 
 def signature(name, function):
@@ -76,7 +76,8 @@ def python_api():
     for name, value in vars(forward).items():
         if name.startswith("to_"):
             parts += function_section("##", f"forward.{name}", value)
-    return parts
+    parts += class_section("Client", client.Client) + function_section("###", "Client.local", client.Client.local)
+    return parts + class_section("Tenants", client.Tenants) + class_section("InvalidInput", client.InvalidInput)
 
 
 def parameter_row(name, parameter):

@@ -29,10 +29,13 @@ clock: Clock = time.time
 
 
 class Client:
-    """A client of one stack. It calls AWS only when one of its tenants' methods is called."""
+    """A client of one stack, from `webhook_inbox.client`. It calls AWS only when a method of `Tenants` is called.
+
+    `stack` defaults to the variable INBOX_STACK, which a handler has. The region and credentials default as in boto3.
+    An outage raises botocore's own errors, and every method is safe to repeat.
+    """
 
     def __init__(self, stack: str | None = None, *, region: str | None = None, profile: str | None = None) -> None:
-        """`stack` defaults to the variable INBOX_STACK, which a handler has. The rest default as they do in boto3."""
         self._stack = stack or os.environ.get("INBOX_STACK", "")
         if not self._stack:
             raise ConfigError('Name the stack, as in Client("shop-inbox"), or set the variable INBOX_STACK.')

@@ -471,3 +471,62 @@ def set_and_remove_handler_secrets(shop, struck):
             shop.insist(partial(keys.set_handler_secret, name=name, value="value"))
         shop.insist(partial(keys.remove_handler_secret, name="first"))
     assert shop.world.operate(keys.handler_secret_names) == ["second"]
+
+
+# Tenants
+
+
+@flow
+def receive_for_tenants(shop, struck):
+    """Two tenants send the same id twice, under their own keys and under a shared one."""
+    shop.switch_on_tenants(["a", "b"])
+    facts = [shop.fact(source, tenant=tenant, id="1001") for source in ("stores", "shops") for tenant in "ab"]
+    with struck("receiver"):
+        for fact in facts:
+            assert 200 in [shop.deliver(fact), shop.deliver(fact)]
+    assert _statuses(shop, *facts) == ["done"] * 4
+
+
+@flow
+def process_tenant_rate(shop, struck):
+    shop.switch_on_tenants(["a", "b"])
+    with struck("processor"):
+        facts = _processed(shop, *(shop.fact("stores", "metered", tenant=tenant) for tenant in "aab"))
+    assert _statuses(shop, *facts) == [{"meter": "done"}] * 3
+
+
+@flow
+def pause_and_resume_a_tenant(shop, struck):
+    tenants = shop.switch_on_tenants(["a"])
+    tenants.pause("stores", "a")
+    facts = _processed(shop, shop.fact("stores", tenant="a"), shop.fact("stores", "shared", tenant="a"))
+    with struck("operator"):
+        tenants.resume("stores", "a")
+    assert shop.world.minutes(30, until=shop.ledger.is_settled)
+    assert all(fact.started_at for fact in facts)
+
+
+@flow
+def recover_a_tenants_deliveries(shop, struck):
+    tenants = shop.switch_on_tenants(["a"])
+    tenants.change_secret("a")
+    assert shop.deliver(fact := shop.fact("stores", tenant="a")) == 401
+    tenants.enter_secret("a")
+    with struck("watchdog"):
+        shop.world.tick()
+    assert shop.world.minutes(10, until=lambda: fact.started_at)
+
+
+@flow
+def remove_and_erase_tenants(shop, struck):
+    tenants = shop.switch_on_tenants(["a", "b", "c"])
+    facts = _processed(shop, *(shop.fact("stores", "reminder", tenant=tenant, large=True) for tenant in "abc"))
+    _processed(shop, shop.fact("stores", "paid", tenant="a", order=2))
+    tenants.erase("stores", "a")
+    tenants.remove("b")
+    with struck("watchdog"):
+        shop.world.tick()
+    assert shop.world.minutes(15, until=lambda: tenants.is_erased("stores", "a"))
+    erased, discarded, done = (each["follow-up"] for each in _statuses(shop, *facts))
+    assert (erased, done) == ("erased", "done")
+    assert discarded == "discarded" or shop.world.network.injected

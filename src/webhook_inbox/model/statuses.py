@@ -41,7 +41,7 @@ TRANSITIONS = (
     Transition(("processing",), "waiting", "A step's key is busy or the handler cannot start, which uses no attempt"),
     Transition(UNFINISHED, "received", "The job's wait ends, its worker dies, or its message is lost"),
     Transition((*TIMED, "failed", *CLOSED), "received", "`inbox replay` or `inbox retime`", by_operator=True),
-    Transition(OPEN, "discarded", "`inbox discard`", by_operator=True),
+    Transition(OPEN, "discarded", "`inbox discard`, or its tenant's removal", by_operator=True),
     Transition((*OPEN, "unhandled"), "done", "`inbox import` of the event's id", by_operator=True),
-    Transition((*OPEN, *CLOSED), "erased", "`inbox erase`", by_operator=True),
+    Transition((*OPEN, *CLOSED), "erased", "`inbox erase`, or its tenant's erasure", by_operator=True),
 )

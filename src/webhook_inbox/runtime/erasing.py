@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from webhook_inbox.aws.dynamodb.table import Table
 from webhook_inbox.aws.s3 import new_key
 from webhook_inbox.model import erasures, event_jobs, leases, retention
 from webhook_inbox.model.event import EventRecord
@@ -39,18 +38,19 @@ def erase_event(
     tombstone = store.table.change_event(event, rule)
     if tombstone is None:
         return None
-    _erase_results_of(store.table, seen[-1])  # The event may have run a step since it was found.
+    _erase_results_of(store, seen[-1])  # The event may have run a step since it was found.
     store.clean(tombstone)
     return seen[-1]
 
 
-def _erase_results_of(table: Table, event: EventJobs) -> None:
+def _erase_results_of(store: Store, event: EventJobs) -> None:
     """Erase the kept results of the steps that the event ran. Its jobs name their marks, so no search is needed."""
     record = event.record
     for _, hashed in (step for job in event.jobs.values() for step in job.keyed_steps_run):
-        for mark in table.load_all(leases.for_step(hashed, record.source, record.tenant)):
-            if mark.done_by == record.pk:
-                table.change(mark, leases.erase_result)
+        for mark in store.table.load_all(leases.for_step(hashed, record.source, record.tenant)):
+            if mark.done_by == record.pk and mark.kept:
+                remember(store, [mark.pk])
+                store.table.change(mark, leases.erase_result)
 
 
 def without_erased(services: Services, events: Sequence[IncomingEvent]) -> list[IncomingEvent]:

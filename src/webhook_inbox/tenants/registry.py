@@ -54,7 +54,7 @@ class SourceSettings(Format3Item, frozen=True, kw_only=True, tag="tenant-source"
 
 
 class Tenants:
-    """The tenants of one source."""
+    """The tenants of one source. If they share its key, only `erase` and `is_erased` apply."""
 
     def __init__(self, table: Table, source: str, settings: Callable[[], SourceSettings], clock: Clock) -> None:
         self._table, self._source, self._settings, self._clock = table, source, settings, clock

@@ -61,10 +61,13 @@ def _sources_due(run: WatchdogRun, lane: Lane) -> list[str]:
 
 
 def publish(services: Services) -> None:
-    """Store the settings of each source with tenants, for clients to read. Local mode calls this at each start."""
+    """Store the settings of each source with tenants, for clients to read. Local mode calls this at each start.
+
+    The digest is left for the watchdog, which acts on a change of it.
+    """
     for stored, wanted in _settings(services):
         if wanted != stored:
-            services.tenant_table.put(wanted)
+            services.tenant_table.put(replace(wanted, digest=stored.digest))
 
 
 def _settings(services: Services) -> list[tuple[SourceSettings, SourceSettings]]:
@@ -80,11 +83,11 @@ def _settings(services: Services) -> list[tuple[SourceSettings, SourceSettings]]
 
 def _see_to_sources(run: WatchdogRun) -> None:
     for stored, wanted in _settings(run.services):
-        if wanted != stored:
-            if _bring_quarantines_forward(run, wanted.name):
-                run.services.tenant_table.put(wanted)
-        elif stored.has_tenant_keys and stored.name in _sources_due(run, "tenant-refused"):
-            _tell_of_refusals(run, run.services.config.sources[stored.name], stored)
+        settings: SourceSettings | None = stored
+        if wanted != stored and _bring_quarantines_forward(run, wanted.name):
+            settings = run.services.tenant_table.put(wanted)
+        if settings and wanted.has_tenant_keys and wanted.name in _sources_due(run, "tenant-refused"):
+            _tell_of_refusals(run, run.services.config.sources[wanted.name], settings)
 
 
 def _bring_quarantines_forward(run: WatchdogRun, source: str) -> bool:
