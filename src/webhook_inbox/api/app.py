@@ -56,6 +56,10 @@ class Debounce(NamedTuple):
     longest: float
 
 
+class SentryOptions(NamedTuple):
+    messages: bool
+
+
 def type_matches(pattern: str, event_type: str) -> bool:
     """Return whether a type fits a pattern, in which "*" stands for any characters and nothing else is special."""
     return fnmatchcase(event_type, pattern.replace("[", "[[]").replace("?", "[?]"))
@@ -126,6 +130,7 @@ class App:
         self._limits: dict[tuple[str, str], Limits] = {}
         self._cues: list[tuple[Route, Cue]] = []
         self.arounds: list[Around] = []
+        self.sentry: SentryOptions | None = None
         self.listings: dict[str, Listing] = {}
         """Each source's `@app.catch_up` function, by the source's name."""
 
@@ -212,6 +217,23 @@ class App:
             raise ConfigError("@app.around takes a plain generator: `def wrap(event):`, with one `yield` in it.")
         self.arounds.append(wrapper)
         return wrapper
+
+    def report_to_sentry(self, *, messages: bool = False) -> None:
+        """Report failed attempts and timeouts to Sentry, without their payloads. Call `sentry_sdk.init()` first.
+
+        A report has the exception's type and frames, and names the event in its tags. With `messages`, it also has
+        exceptions' messages, which may quote a payload. Any other exception that the SDK captures in the processor is
+        cut down to the same form.
+        """
+        try:
+            import sentry_sdk
+        except ModuleNotFoundError:
+            raise ConfigError(
+                "app.report_to_sentry needs Sentry's SDK. Add sentry-sdk to src/processor/requirements.txt."
+            ) from None
+        if not sentry_sdk.is_initialized():
+            raise ConfigError("Call sentry_sdk.init() before app.report_to_sentry(). With no DSN, it sends nothing.")
+        self.sentry = SentryOptions(messages)
 
     def catch_up(self, source: str) -> Callable[[L], L]:
         """A decorator for a function that takes `since` and `until`, and yields the sender's events between them."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -32,6 +32,18 @@ from webhook_inbox.runtime.services import Services
 LEASE_MARGIN = 10
 
 
+class FailedAttempt(NamedTuple):
+    error: BaseException
+    text: str
+    """The error as it is stored, which may quote the payload."""
+    function: str
+    names: dict[str, object]
+    """The fields that name the attempt in its log line."""
+
+
+OnFailure = Callable[[FailedAttempt], None]
+
+
 class Attempt:
     def __init__(
         self,
@@ -42,10 +54,12 @@ class Attempt:
         schema: Schema | None,
         lease_until: float,
         free_leases: FreeLeases,
+        on_failure: OnFailure | None = None,
     ) -> None:
         job, route, _, self._siblings = routed
         self._services, self._table, self._clock = services, services.table, services.clock
         self._app, self._route, self._schema = app, route, schema
+        self._on_failure = on_failure
         self._token = random_id()
         self._lease_until = lease_until
         leases = AttemptLeases(services, event, job, self._token, lease_until, free_leases)
@@ -177,7 +191,7 @@ class Attempt:
             self._log("claim lost")
             return
         waited = self._clock() - job.received_at - self._route.delay
-        self._log_outcome("event done", {"TimeToDoneMs": max(0, round(waited * 1000))})
+        self._log("event done", {"TimeToDoneMs": max(0, round(waited * 1000))})
         for gate in self._gates:
             gate.after_success()
 
@@ -190,8 +204,9 @@ class Attempt:
     def _fail(self, failure: calling.Failure) -> None:
         if failure.outcome == "deferred":
             written = self._change_if_ours(lambda job, now: lifecycle.defer(job, now, failure.not_before, self._run))
-            self._log_outcome("attempt deferred")
+            self._log("attempt deferred")
         else:
+            self._report(failure)
             wait = max(self._route.retry.wait(self._ticket.job.spent), failure.not_before)
             written = self._change_if_ours(
                 lambda job, now: lifecycle.fail_attempt(
@@ -199,11 +214,16 @@ class Attempt:
                 )
             )
             status = written.status if written else "claim lost"
-            self._log_outcome("attempt failed", {"AttemptFailed": 1}, failure.cause, status=status)
+            self._log("attempt failed", {"AttemptFailed": 1}, failure.cause, status=status)
         if written and written.status == "retrying":
             self._ticket.job = written
             for gate in self._gates:
                 gate.before_retry()
+
+    def _report(self, failure: calling.Failure) -> None:
+        if self._on_failure:
+            error = self._error if isinstance(self._error, BaseExceptionGroup) else failure.cause
+            self._on_failure(FailedAttempt(error, failure.text, self._route.label, self._names()))
 
     def _give_back_claim(self, reason: str) -> Job | None:
         return self._change_if_ours(lambda job, now: lifecycle.release_claim(job, now, reason))
@@ -217,21 +237,17 @@ class Attempt:
             return None
         return rule(replace(job, skipped=self._skipped), self._clock())
 
-    def _log_outcome(
-        self, message: str, metrics: dict[str, float] | None = None, error: BaseException | None = None, **more: object
-    ) -> None:
-        ticket = self._ticket
-        times = {"wait_ms": round(self._run.wait * 1000), "run_ms": round(self._run.seconds * 1000)}
-        self._log(message, metrics, error, type=ticket.event.type, handler=ticket.job.handler, **times, **more)
+    def _names(self) -> dict[str, object]:
+        job, event = self._ticket.job, self._ticket.event
+        return names_of(job, event) | {"type": event.type, "handler": job.handler, "attempt": job.attempts}
 
     def _log(
         self, message: str, metrics: dict[str, float] | None = None, error: BaseException | None = None, **more: object
     ) -> None:
-        job = self._ticket.job
-        if job.source == CANARY:  # The metrics measure only the user's handlers.
+        if self._ticket.job.source == CANARY:  # The metrics measure only the user's handlers.
             metrics = None
-        fields = names_of(job, self._ticket.event) | {"attempt": job.attempts} | more
-        self._services.telemetry.log(message, metrics, error, **fields)
+        times = {"wait_ms": round(self._run.wait * 1000), "run_ms": round(self._run.seconds * 1000)}
+        self._services.telemetry.log(message, metrics, error, **self._names(), **times, **more)
 
 
 def _fields_of(record: EventRecord, body: bytes) -> dict[str, Any]:

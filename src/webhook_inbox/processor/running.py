@@ -9,7 +9,7 @@ from threading import Timer
 
 from webhook_inbox.api.app import App, Route
 from webhook_inbox.model.event import EventRecord
-from webhook_inbox.processor.attempt import LEASE_MARGIN, Attempt
+from webhook_inbox.processor.attempt import LEASE_MARGIN, Attempt, OnFailure
 from webhook_inbox.processor.gates.gate import Routed
 from webhook_inbox.processor.invoke import schemas
 from webhook_inbox.processor.leasing import FreeLeases
@@ -49,9 +49,17 @@ class Batch:
 
 
 class Runner:
-    def __init__(self, services: Services, app: App, writers: Writers, end_process: EndProcess | None) -> None:
+    def __init__(
+        self,
+        services: Services,
+        app: App,
+        writers: Writers,
+        end_process: EndProcess | None,
+        on_failure: OnFailure | None,
+    ) -> None:
         self._services, self._clock = services, services.clock
         self._app, self._writers, self._end_process = app, writers, end_process
+        self._on_failure = on_failure
         self._schemas = {id(route): schemas.schema_for(route) for route in app.routes}
         if any(inspect.iscoroutinefunction(route.function) for route in app.routes):
             # asyncio is slow to import, and most projects have no async handler.
@@ -125,7 +133,8 @@ class Runner:
         if event is None:
             return None
         schema = self._schemas.get(id(route))
-        attempt = Attempt(self._services, app, event, routed, schema, lease_until, self._free_leases)
+        on_failure = self._on_failure if app is self._app else None  # Catch-up's failures have alerts of their own.
+        attempt = Attempt(self._services, app, event, routed, schema, lease_until, self._free_leases, on_failure)
         return attempt if attempt.claim() else None
 
 

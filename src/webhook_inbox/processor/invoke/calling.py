@@ -150,11 +150,15 @@ def _overran(error: HandlerTimeout, route: Route) -> str:
     return f"{text}."
 
 
-def _described(error: BaseException, length: int) -> str:
-    message = ""
+def message_of(error: BaseException) -> str:
+    """Return an exception's message and notes, which may quote a payload."""
     with suppress(Exception):  # An exception's `__str__` is the user's code, and may raise too.
-        message = " ".join((str(error), *getattr(error, "__notes__", ())))
-    return _located(f"{type(error).__name__}: {message}"[:length], error)
+        return " ".join((str(error), *getattr(error, "__notes__", ())))
+    return ""
+
+
+def _described(error: BaseException, length: int) -> str:
+    return _located(f"{type(error).__name__}: {message_of(error)}"[:length], error)
 
 
 def _located(text: str, error: BaseException) -> str:
