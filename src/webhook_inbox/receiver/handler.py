@@ -103,7 +103,7 @@ class Receiver:
         events, refused = self._prepare(source, verified, started)
         if events or not refused:
             admit_until = self._clock() + min(source.sender.deadline * _DEADLINE_SHARE, _LONGEST_ADMITTING)
-            self._report(source, events, ingestion.ingest(self._services, events, admit_until))
+            self._report(source, ingestion.ingest(self._services, events, admit_until))
         if refused:
             raise refused
         return verified.reply
@@ -155,7 +155,7 @@ class Receiver:
                 return check()
             raise
 
-    def _report(self, source: Source, events: list[IncomingEvent], stored: ingestion.Ingested) -> None:
+    def _report(self, source: Source, stored: ingestion.Ingested) -> None:
         """Log the delivery, with its metrics. Canaries are not counted as accepted."""
         if not stored.ids:
             self._log("handshake answered", source=source.name)
@@ -173,8 +173,8 @@ class Receiver:
             message = "duplicate"
         nonzero = {name: value for name, value in metrics.items() if value}
         names: dict[str, Any] = {"source": source.name, "id": stored.ids[0]}
-        if tenant := events[0].record.tenant:
-            names["tenant"] = tenant
+        if stored.tenant:
+            names["tenant"] = stored.tenant
         self._log(message, nonzero, stored.error, **names)
 
 

@@ -31,10 +31,13 @@ class Ingested(NamedTuple):
     """Why the table did not take the spooled events. It is None if they were only too many for the time."""
     ids: list[str]
     """The id under which each event is stored or spooled."""
+    tenant: str | None
+    """The first event's tenant, as it is stored."""
 
 
 class _Admitted(NamedTuple):
     id: str
+    tenant: str | None
     is_new: bool
 
 
@@ -101,8 +104,9 @@ def ingest(services: Services, events: list[IncomingEvent], until: float) -> Ing
     if rest := events[len(admitted) :]:
         services.spool.put(rest)
     new = sum(each.is_new for each in admitted)
-    ids = [each.id for each in admitted] + [event.record.id for event in rest]
-    return Ingested(new, len(admitted) - new, len(rest), error, ids)
+    stored = [*admitted, *(_Admitted(event.record.id, event.record.tenant, is_new=True) for event in rest)]
+    tenant = next((each.tenant for each in stored), None)
+    return Ingested(new, len(admitted) - new, len(rest), error, [each.id for each in stored], tenant)
 
 
 def _sender_of(services: Services, record: EventRecord) -> Sender:
@@ -122,16 +126,16 @@ def admit(services: Services, incoming: IncomingEvent) -> bool:
 def _admit(services: Services, incoming: IncomingEvent, *, may_refuse: bool) -> _Admitted:
     record, first = _add(services, identify(services, incoming), incoming.ready_at)
     if first is None:
-        return _Admitted(record.id, is_new=True)
+        return _Admitted(record.id, record.tenant, is_new=True)
     sender = _sender_of(services, record)
     is_replayed_request = record.id != incoming.record.id
     if is_replayed_request or record.status == "erased" or not is_another_event(sender, record, first):
-        return _Admitted(record.id, is_new=False)
+        return _Admitted(record.id, first.tenant, is_new=False)
     if may_refuse:
         raise Refused("id_reused")
     services.telemetry.log("id reused by another event", source=record.source, id=record.id)
     record, first = _add(services, _under_id(record, longer_id(sender, record)), incoming.ready_at)
-    return _Admitted(record.id, is_new=first is None)
+    return _Admitted(record.id, (first or record).tenant, is_new=first is None)
 
 
 def _add(services: Services, record: EventRecord, ready_at: float | None) -> tuple[EventRecord, EventRecord | None]:
