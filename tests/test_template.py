@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from webhook_inbox.runtime.stack import tenant_table_of
 from webhook_inbox.tools.project import Project
 
 TEMPLATE = Project(Path(__file__).parents[1]).template()
@@ -48,7 +49,7 @@ def test_both_of_its_versions_are_the_librarys():
     assert TEMPLATE["Outputs"]["LibraryVersion"]["Value"] == metadata.version("webhook-inbox")
 
 
-@pytest.mark.parametrize("name", ["Table", "Bucket", "KeysSecret", "HandlerSecrets"])
+@pytest.mark.parametrize("name", ["Table", "TenantTable", "Bucket", "KeysSecret", "HandlerSecrets"])
 def test_the_data_outlives_the_stack(name):
     assert RESOURCES[name]["DeletionPolicy"] == "RetainExceptOnCreate"
     assert RESOURCES[name]["UpdateReplacePolicy"] == "Retain"
@@ -61,6 +62,13 @@ def test_no_stack_is_created_without_being_told_its_environment():
 
 def test_cloudformation_cannot_replace_the_table():
     assert RESOURCES["Table"]["Properties"]["TableName"] == {"Fn::Sub": "${AWS::StackName}.events"}
+
+
+def test_tenants_keys_are_backed_up_and_on_no_stream():
+    table = RESOURCES["TenantTable"]["Properties"]
+    assert table["TableName"] == {"Fn::Sub": tenant_table_of("${AWS::StackName}")}
+    assert table["PointInTimeRecoverySpecification"] == {"PointInTimeRecoveryEnabled": True}
+    assert "StreamSpecification" not in table
 
 
 def test_the_bucket_neither_expires_bodies_nor_keeps_erased_ones():

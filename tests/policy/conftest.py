@@ -1,6 +1,7 @@
 """An inbox in which every AWS call, of a function or of an operator, is put to the evaluator."""
 
 import dataclasses
+import time
 from datetime import UTC, datetime
 from functools import partial
 
@@ -8,11 +9,17 @@ import pytest
 from botocore.awsrequest import AWSResponse
 from msgspec.structs import replace
 
+from tests.deploy.mailbox import Mailbox
 from tests.policy.deployment import ALERTS_SECRET, DEPLOYMENT
 from tests.policy.evaluator import start_evaluator
 from tests.policy.permissions import Call
+from tests.support import deliver
+from tests.tools.cli.conftest import invoke
+from webhook_inbox.notifier.handler import Notifier
 from webhook_inbox.runtime.services import Services
+from webhook_inbox.tools import console
 from webhook_inbox.tools.admin import account, target
+from webhook_inbox.tools.local import discovery
 from webhook_inbox.tools.local.emulator import EmulatorClients
 from webhook_inbox.tools.local.resources import ACCOUNT
 
@@ -35,6 +42,10 @@ class Account:
 
     def clients(self, who):
         return _JudgedClients(self._inbox.engine.emulator, partial(self._answer, who))
+
+    def denials_to_others_than_readers(self):
+        """A command may try what a reader cannot do, and go on without it."""
+        return [(who, permission) for who, permission in self.denials if who != "ReaderPolicy"]
 
     def _answer(self, who, call):
         """Return a status and a reply, or None if the call goes on to the emulator."""
@@ -104,3 +115,29 @@ def sign_in(aws, inbox, monkeypatch):
     monkeypatch.setattr(target, "Services", partial(Services, clock=inbox.clock, sleep=inbox.clock.sleep))
     monkeypatch.setattr(target, "deployed", lambda *given: dataclasses.replace(deployed(*given), post=inbox.post))
     return lambda policy: monkeypatch.setattr(account, "sign_in", lambda *_: aws.clients(policy))
+
+
+@pytest.fixture
+def run(inbox, aws, scene, inbox_project, monkeypatch):
+    """Runs a command on the module's `scene`. While it waits, the stack goes on working."""
+    operator, notifier = inbox.engine.operator, Notifier(inbox.engine.services("notifier"))
+    mailbox = Mailbox(operator.clients("sqs"))
+    mailbox.subscribe(operator.clients("sns"), operator.stack.topic)
+
+    def run(line, code=0):
+        def sleep(seconds):
+            inbox.clock.offset += seconds
+            if line.startswith("tail"):
+                raise KeyboardInterrupt
+            if line.startswith("connect"):
+                deliver(inbox, "first")
+            notifier({"Records": [{"Sns": message} for message in mailbox.messages()]})
+            inbox.process()
+
+        monkeypatch.setattr(time, "sleep", sleep)
+        return invoke(*line.split(), "--stack", "local", input="https://chat.example.com/hook\n", code=code)
+
+    monkeypatch.setattr(console.Server, "serve_forever", lambda server: None)
+    monkeypatch.setattr(discovery, "target", lambda project: target.Target(project, operator, None))
+    monkeypatch.setattr("webhook_inbox.tools.cli.changes.copy", lambda record, body, local: record)
+    return run

@@ -8,6 +8,7 @@ from webhook_inbox.tools.isolation import REGION
 from webhook_inbox.tools.local.resources import ACCOUNT
 
 ALERTS_SECRET = "local-alerts"
+FOR_PEOPLE = ["ReaderPolicy", "OperatorPolicy"]
 
 
 def arn(service, name):
@@ -58,13 +59,13 @@ class Deployment:
             self._names[name] = value.split(",") if declared["Type"] == "CommaDelimitedList" else value
         self.has_key = bool(self._names["KmsKeyArn"])
         self.functions = list(self._of_type("AWS::Serverless::Function"))
-        self.operators = [name for name in self._of_type("AWS::IAM::ManagedPolicy") if name in template["Outputs"]]
+        self.offered = [name for name in self._of_type("AWS::IAM::ManagedPolicy") if name in template["Outputs"]]
         self.identity_policies = {name: self._policies_of_function(name) for name in self.functions}
-        self.identity_policies |= {name: [self._named(name, self._properties(name))] for name in self.operators}
+        self.identity_policies |= {name: [self._named(name, self._properties(name))] for name in self.offered}
         self._resource_statements = self._statements_by_resource()
 
     def principal(self, who):
-        """Anyone who is neither a function nor an operator is named in full, as an ARN or a service."""
+        """Anyone who is neither a function nor a policy's holder is named in full, as an ARN or a service."""
         return f"arn:aws:iam::{ACCOUNT}:role/{who}" if who in self.identity_policies else who
 
     def resource_policy(self, resource):

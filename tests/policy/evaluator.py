@@ -12,6 +12,8 @@ from tests.policy.permissions import permissions_for
 from webhook_inbox.tools.local.resources import ACCOUNT
 
 MODULES = ROOT / ".tools/node-policy/node_modules"
+# The evaluator cannot be given an encryption context. So in policies and requests alike, a tag stands in for it.
+_CONTEXT_AS_TAG = ("kms:EncryptionContext:aws:dynamodb:tableName", "aws:PrincipalTag/tableName")
 
 
 class Evaluator:
@@ -45,7 +47,7 @@ class Evaluator:
             "resourceControlPolicies": [],
         }
         with self._lock:
-            print(json.dumps(simulation), file=self._process.stdin, flush=True)
+            print(json.dumps(simulation).replace(*_CONTEXT_AS_TAG), file=self._process.stdin, flush=True)
             answer = json.loads(self._process.stdout.readline())
         # For a resource with a wildcard, "Allowed" would mean only that some resource is allowed.
         assert answer["resultType"] == "single", (permission, answer)

@@ -50,8 +50,15 @@ def permissions_for(call, *, has_key=False):
         needed.append(Permission("s3:ListBucket", f"arn:aws:s3:::{call.parameters['Bucket']}", {}))
     if has_key:
         via = {"kms:ViaService": f"{call.service}.{REGION}.amazonaws.com"}
+        via |= _encryption_context(needed[0].resource)
         needed += [Permission(action, KMS_KEY, via) for action in _kms_actions(call)]
     return needed
+
+
+def _encryption_context(resource):
+    """DynamoDB names the table when it decrypts the table's key for a caller."""
+    table = re.search(r":table/([^/]+)", resource)
+    return {"kms:EncryptionContext:aws:dynamodb:tableName": table[1]} if table else {}
 
 
 def _kms_actions(call):

@@ -4,24 +4,18 @@ OperatorPolicy must allow every call. Under ReaderPolicy, one that only looks mu
 and say which policy it needs.
 """
 
-import time
-
 import click
 import pytest
 
-from tests.deploy.mailbox import Mailbox
 from tests.deploy.processes import eventually
-from tests.policy.deployment import DEPLOYMENT
+from tests.policy import test_tenants
+from tests.policy.deployment import DEPLOYMENT, FOR_PEOPLE
 from tests.support import SHOP, deliver, failing, minutes, noise, signed
-from tests.tools.cli.conftest import invoke
 from webhook_inbox import Listed, PermanentError
 from webhook_inbox.errors import InboxError
-from webhook_inbox.notifier.handler import Notifier
-from webhook_inbox.tools import console
 from webhook_inbox.tools.admin import keys, target
 from webhook_inbox.tools.cli import main
 from webhook_inbox.tools.console.api import Api
-from webhook_inbox.tools.local import discovery
 from webhook_inbox.tools.project import inspection
 
 pytestmark = pytest.mark.policy
@@ -102,50 +96,23 @@ def scene(inbox, aws, app, inbox_project, monkeypatch):
     monkeypatch.setattr(inspection, "routes", lambda *_: routes)
 
 
-@pytest.fixture
-def run(inbox, aws, scene, inbox_project, monkeypatch):
-    """Runs a command. While it waits, the stack goes on working."""
-    operator, notifier = inbox.engine.operator, Notifier(inbox.engine.services("notifier"))
-    mailbox = Mailbox(operator.clients("sqs"))
-    mailbox.subscribe(operator.clients("sns"), operator.stack.topic)
-
-    def run(line, code=0):
-        def sleep(seconds):
-            inbox.clock.offset += seconds
-            if line == "tail":
-                raise KeyboardInterrupt
-            if line.startswith("connect"):
-                deliver(inbox, "first")
-            notifier({"Records": [{"Sns": message} for message in mailbox.messages()]})
-            inbox.process()
-
-        monkeypatch.setattr(time, "sleep", sleep)
-        return invoke(*line.split(), "--stack", "local", input="https://chat.example.com/hook\n", code=code)
-
-    monkeypatch.setattr(console.Server, "serve_forever", lambda server: None)
-    monkeypatch.setattr(discovery, "target", lambda project: target.Target(project, operator, None))
-    monkeypatch.setattr("webhook_inbox.tools.cli.changes.copy", lambda record, body, local: record)
-    return run
-
-
-def commands_on_a_stack(group=main):
+def commands_with(option, group=main):
     for name in group.list_commands(None):
         command = group.get_command(None, name)
         if isinstance(command, click.Group):
-            yield from (f"{name} {each}" for each in commands_on_a_stack(command))
-        elif any(parameter.name == "stack" for parameter in command.params):
+            yield from (f"{name} {each}" for each in commands_with(option, command))
+        elif any(parameter.name == option for parameter in command.params):
             yield name
 
 
-def denials_to_others_than_readers(aws):
-    """A command may try what a reader cannot do, and go on without it."""
-    return [(who, permission) for who, permission in aws.denials if who != "ReaderPolicy"]
-
-
 def test_every_command_and_every_policy_is_run():
-    lines = [f"{line} " for line in CHECKS + FOR_READERS + FOR_OPERATORS]
-    assert [name for name in commands_on_a_stack() if not any(line.startswith(f"{name} ") for line in lines)] == []
-    assert DEPLOYMENT.operators == ["ReaderPolicy", "OperatorPolicy"]
+    def left_out(option, lines):
+        return [name for name in commands_with(option) if not any(f"{line} ".startswith(f"{name} ") for line in lines)]
+
+    lines = CHECKS + FOR_READERS + FOR_OPERATORS + test_tenants.FOR_READERS + test_tenants.FOR_OPERATORS
+    assert left_out("stack", lines) == []
+    assert left_out("tenant", [line for line in lines if "--tenant" in line]) == []
+    assert DEPLOYMENT.offered == [*FOR_PEOPLE, *test_tenants.FOR_APPLICATIONS]
 
 
 @pytest.mark.parametrize("line", FOR_READERS + FOR_OPERATORS)
@@ -159,19 +126,19 @@ def test_a_command_works_under_the_policies_that_are_meant_for_it(aws, sign_in, 
     sign_in("OperatorPolicy")
     run(line)
 
-    assert denials_to_others_than_readers(aws) == []
-    assert set(DEPLOYMENT.operators) <= dict(aws.calls).keys()
+    assert aws.denials_to_others_than_readers() == []
+    assert set(FOR_PEOPLE) <= dict(aws.calls).keys()
 
 
 @pytest.mark.parametrize("line", CHECKS)
 def test_a_check_finds_the_same_problems_under_either_policy(inbox, aws, sign_in, run, line):
     aws.subnets = inbox.engine.operator.clients("ec2").describe_subnets()["Subnets"][0]["SubnetId"]
-    for policy in DEPLOYMENT.operators:
+    for policy in FOR_PEOPLE:
         sign_in(policy)
         report = run(line, code=1).stdout
         assert "1 event of shop failed" in report
         assert line != "doctor" or "No route to SQS" in report
-    assert denials_to_others_than_readers(aws) == []
+    assert aws.denials_to_others_than_readers() == []
     assert {permission.action for _, permission in aws.denials} <= {"secretsmanager:GetSecretValue", "kms:Decrypt"}
 
 
@@ -217,4 +184,4 @@ def test_the_console_shows_a_reader_all_but_the_quarantine_and_lets_an_operator_
     eventually(lambda: ask("GET /api/catch-up", {"run": reply.run}).is_over)
 
     assert made == calls.keys()
-    assert denials_to_others_than_readers(aws) == []
+    assert aws.denials_to_others_than_readers() == []

@@ -1,29 +1,36 @@
 """The denials that SECURITY.md promises, and checks that the evaluator is told enough to find one."""
 
 import copy
+from functools import partial
+from typing import get_args
 
 import pytest
 
-from tests.policy.deployment import ALERTS_SECRET, DEPLOYMENT, KMS_KEY, Deployment, arn
+from tests.policy.deployment import ALERTS_SECRET, DEPLOYMENT, FOR_PEOPLE, KMS_KEY, Deployment, arn
 from tests.policy.permissions import CONDITION_KEYS, Call, Permission, permissions_for
 from tests.policy.test_sweep_flows import denials, record
 from tests.proof.world import STACK, TEMPLATE
 from webhook_inbox.alerts.chat import ChatState
 from webhook_inbox.model.control import Pauses, SourcePolicies, WatchdogState
 from webhook_inbox.model.erasures import ErasureProgress
+from webhook_inbox.model.tenants import Action, TenantPause, TenantRequest
 from webhook_inbox.quarantine.counters import Refusals
 from webhook_inbox.quarantine.store import Recheck
+from webhook_inbox.tenants.keys import TenantKeys
+from webhook_inbox.tenants.registry import SETTINGS
 from webhook_inbox.tools.admin.audit import PARTITION
 from webhook_inbox.watchdog.oversized import OversizedSearch
 
 pytestmark = pytest.mark.policy
 
-EVERYONE = {*DEPLOYMENT.functions, *DEPLOYMENT.operators}
+EVERYONE = {*DEPLOYMENT.functions, *DEPLOYMENT.offered}
 EVENT = "event#shop#1"
 WATCHDOGS_STATE = [
     kind().pk for kind in (ChatState, OversizedSearch, SourcePolicies, Pauses, ErasureProgress, Refusals, WatchdogState)
 ]
-WATCHDOGS_STATE += [Recheck.of("shop").pk, "control#paths#shop"]
+WATCHDOGS_STATE += [Recheck.of("shop").pk, "control#paths#shop", TenantPause.of("shop", "acme").pk]
+KEYS = TenantKeys.of("shop", "acme").pk
+ERASURE, REMOVAL, RECHECK = (TenantRequest.of(action, "shop", "acme").pk for action in get_args(Action))
 
 
 def on_table(operation, pk=None, **parameters):
@@ -36,6 +43,43 @@ def in_transaction(verb, pk):
     return Call("dynamodb", "TransactWriteItems", {"TransactItems": parts})
 
 
+def query(pk):
+    return {"KeyConditionExpression": "pk = :pk", "ExpressionAttributeValues": {":pk": {"S": pk}}}
+
+
+def on_tenants(operation, pk=None, **parameters):
+    return on_table(operation, pk, TableName=STACK.tenant_table, **parameters)
+
+
+def reads_of_keys():
+    """Name each way to read a tenant's keys. A batch and a transaction also name an item that is no secret."""
+    both = [on_tenants("GetItem", pk).parameters for pk in (ERASURE, KEYS)]
+    batch = {STACK.tenant_table: {"Keys": [each["Key"] for each in both]}}
+    return {
+        "GetItem": on_tenants("GetItem", KEYS),
+        "TransactGetItems": Call("dynamodb", "TransactGetItems", {"TransactItems": [{"Get": each} for each in both]}),
+        "BatchGetItem": Call("dynamodb", "BatchGetItem", {"RequestItems": batch}),
+        "Query": on_tenants("Query", **query(KEYS)),
+        "Query of the index": on_tenants("Query", **query("0"), IndexName="due"),
+        "Scan": on_tenants("Scan"),
+        "Scan of the index": on_tenants("Scan", IndexName="due"),
+        "PartiQLSelect": on_tenants("PartiQLSelect"),
+        "ExportTableToPointInTime": on_tenants("ExportTableToPointInTime"),
+        "RestoreTableToPointInTime": on_tenants("RestoreTableToPointInTime"),
+    }
+
+
+def writes_of(pk):
+    writes = [on_tenants(f"{verb}Item", pk) for verb in ("Put", "Update", "Delete", "ConditionCheck", "BatchWrite")]
+    writes += [on_tenants(f"PartiQL{verb}", pk) for verb in ("Insert", "Update", "Delete")]
+    parts = [{"Put": on_tenants("PutItem", each).parameters} for each in (ERASURE, pk)]
+    return [*writes, Call("dynamodb", "TransactWriteItems", {"TransactItems": parts})]
+
+
+def allowed(evaluator, deployment, call):
+    return {who for who in EVERYONE if not evaluator.denials(deployment, who, call)}
+
+
 def on_object(operation, key):
     return Call("s3", operation, {"Bucket": STACK.bucket, "Key": key})
 
@@ -46,7 +90,7 @@ def on_secret(operation, name, **parameters):
 
 @pytest.fixture
 def who_may(evaluator):
-    return lambda call: {who for who in EVERYONE if not evaluator.denials(DEPLOYMENT, who, call)}
+    return partial(allowed, evaluator, DEPLOYMENT)
 
 
 @pytest.mark.parametrize("stage", ["AWSCURRENT", "AWSPREVIOUS"])
@@ -78,11 +122,11 @@ def test_neither_handlers_nor_the_receiver_can_write_the_watchdogs_state_or_the_
 
 
 def test_the_receiver_can_neither_list_nor_search_events_nor_read_the_bucket(evaluator):
-    query = {"KeyConditionExpression": "pk = :pk", "ExpressionAttributeValues": {":pk": {"S": EVENT}}}
     reads = [
         on_table("Scan"),
-        on_table("Query", **query),
-        on_table("Query", **query, IndexName="timeline"),
+        on_table("Query", **query(EVENT)),
+        on_table("Query", **query(EVENT), IndexName="timeline"),
+        on_table("Query", **query(EVENT), IndexName="tenant"),
         on_table("GetItem", EVENT),
         on_table("BatchGetItem", EVENT),
         on_table("UpdateItem", EVENT, ReturnValues="ALL_OLD"),
@@ -102,11 +146,64 @@ def test_a_reader_can_change_nothing(who_may):
         on_object("DeleteObject", "bodies/1"),
         Call("sns", "Publish", {"TopicArn": STACK.topic}),
     ]
-    assert [who_may(call) & set(DEPLOYMENT.operators) for call in changes] == [{"OperatorPolicy"}] * len(changes)
+    assert [who_may(call) & set(FOR_PEOPLE) for call in changes] == [{"OperatorPolicy"}] * len(changes)
+
+
+# These stacks have no KMS key, so that only the table's own permissions can cause a denial.
+@pytest.fixture(scope="module", params=["false", "true"], ids="HandlersMayEraseTenants={}".format)
+def keyless(request):
+    return Deployment(HandlersMayEraseTenants=request.param)
+
+
+def test_neither_handlers_nor_readers_nor_erasers_can_read_a_tenants_keys(evaluator, keyless):
+    trusted = {"Watchdog", "OperatorPolicy", "TenantPolicy"}
+    readers = {way: who for way, call in reads_of_keys().items() if (who := allowed(evaluator, keyless, call))}
+    assert readers == {
+        "GetItem": trusted | {"Receiver"},
+        "TransactGetItems": trusted | {"Receiver"},
+        "BatchGetItem": {"Watchdog", "OperatorPolicy"},
+        "Query": trusted,
+        "Query of the index": {"Watchdog"},
+    }
+
+
+@pytest.mark.parametrize(
+    ("pk", "others"), [(KEYS, set()), (SETTINGS, {"Watchdog"}), (REMOVAL, {"Watchdog"}), (RECHECK, {"Watchdog"})]
+)
+def test_only_operators_and_the_application_can_write_keys_and_an_eraser_nothing_but_erasures(
+    evaluator, keyless, pk, others
+):
+    writers = set().union(*(allowed(evaluator, keyless, call) for call in writes_of(pk)))
+    assert writers == {"OperatorPolicy", "TenantPolicy"} | others
+
+
+@pytest.mark.parametrize(("parameter", "handlers"), [("false", set()), ("true", {"Processor"})])
+def test_handlers_can_request_an_erasure_only_if_the_parameter_says_so(evaluator, parameter, handlers):
+    deployment = Deployment(HandlersMayEraseTenants=parameter)
+    writers = set().union(*(allowed(evaluator, deployment, call) for call in writes_of(ERASURE)))
+    assert writers == {"Watchdog", "OperatorPolicy", "TenantPolicy", "ErasurePolicy"} | handlers
+
+
+@pytest.mark.parametrize("policy", ["TenantPolicy", "ErasurePolicy"])
+def test_an_applications_policy_reaches_nothing_but_the_tenant_table(evaluator, policy):
+    calls = [
+        *(on_table(f"{verb}Item", pk) for verb in ("Get", "BatchGet", "Put", "Update") for pk in (EVENT, ERASURE)),
+        *(on_table("Query", **query(SETTINGS), **index) for index in ({}, {"IndexName": "tenant"})),
+        on_table("Scan"),
+        *(on_object(f"{verb}Object", "bodies/1") for verb in ("Get", "Put", "Delete")),
+        *(on_secret(f"{verb}SecretValue", STACK.keys) for verb in ("Get", "Put")),
+        Call("sqs", "GetQueueAttributes", {"QueueUrl": STACK.queue}),
+        Call("sns", "Publish", {"TopicArn": STACK.topic}),
+        Call("cloudformation", "DescribeStacks", {"StackName": STACK.name}),
+    ]
+    needed = [permission for call in calls for permission in permissions_for(call, has_key=True)]
+    assert [each for each in needed if evaluator.allows(DEPLOYMENT, policy, each)] == []
+    assert all(evaluator.allows(DEPLOYMENT, "OperatorPolicy", each) for each in needed)
 
 
 def test_nobody_can_read_the_data_of_a_stack_with_a_similar_name(who_may):
     assert who_may(on_table("GetItem", EVENT, TableName="local-2.events")) == set()
+    assert who_may(on_table("GetItem", ERASURE, TableName="local-2.tenants")) == set()
     assert who_may(Call("s3", "GetObject", {"Bucket": f"{STACK.bucket}-2", "Key": "bodies/1"})) == set()
     assert who_may(on_secret("GetSecretValue", f"{STACK.keys}-2")) == set()
 
@@ -155,6 +252,16 @@ def test_a_denial_that_is_planted_on_a_condition_key_is_found(evaluator, flow, c
     assert {permission.action for _, permission in denied} == {action}
 
 
+def test_an_erasure_policy_without_its_conditions_is_found_to_give_handlers_the_keys(evaluator):
+    template = copy.deepcopy(TEMPLATE)
+    for statement in template["Resources"]["ErasurePolicy"]["Properties"]["PolicyDocument"]["Statement"]:
+        del statement["Condition"]
+    loosened = Deployment(template, HandlersMayEraseTenants="true")
+    ways = [way for way, call in reads_of_keys().items() if "Processor" in allowed(evaluator, loosened, call)]
+    assert ways == ["GetItem", "TransactGetItems", "Query"]
+    assert "Processor" in allowed(evaluator, loosened, on_tenants("PutItem", KEYS))
+
+
 def test_a_misspelt_condition_key_is_an_error(evaluator):
     [put] = permissions_for(on_table("PutItem", PARTITION))
     with pytest.raises(AssertionError, match="ignoredContextKeys"):
@@ -162,7 +269,10 @@ def test_a_misspelt_condition_key_is_an_error(evaluator):
 
 
 def test_the_template_tests_no_condition_key_that_the_evaluator_is_not_given():
-    """The encryption context only lets an earlier KMS key be used, and tests/test_template.py checks that."""
+    """Only a table's encryption context is given. The others only let an earlier KMS key be used.
+
+    tests/test_template.py checks that.
+    """
     policies = [each["policy"] for policies in DEPLOYMENT.identity_policies.values() for each in policies]
     policies.append(DEPLOYMENT.resource_policy(f"arn:aws:s3:::{STACK.bucket}"))
     conditions = [statement.get("Condition", {}) for policy in policies for statement in policy["Statement"]]
