@@ -15,6 +15,7 @@ app = App()
 def report(event: Event, **more: object) -> None:
     run = {
         "source": event.source,
+        "tenant": event.tenant,
         "id": event.id,
         "attempt": event.attempt,
         "sha256": hashlib.sha256(event.body).hexdigest(),

@@ -13,9 +13,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from unittest.mock import patch
+from uuid import uuid4
 
 import boto3
 import requests
+
+from webhook_inbox.client import Client
 
 from .mailbox import Mailbox
 from .processes import PATIENCE, eventually
@@ -108,6 +112,12 @@ class Environment:
     def reader(self):
         return self.account.user(f"{self.stack}-reader", self.outputs["ReaderPolicy"])
 
+    @contextmanager
+    def tenants(self, source):
+        """Within the block, this process is an application of the owner's that has only TenantPolicy."""
+        with patch.dict(os.environ, self.account.user(uuid4().hex, self.outputs["TenantPolicy"])):
+            yield Client(self.stack).tenants(source)
+
     def inbox(self, *arguments, env=None, **options):
         command = (self.program, *arguments, "--config-env", self.name)
         return run(*command, cwd=self.project, env=env or self.operator, **options)
@@ -174,10 +184,11 @@ def traffic(environment, path="payments", make_event=lambda number: event(f"evt_
         delivering.result()
 
 
-def new_project(folder, sources):
+def new_project(folder, sources, more_handlers=""):
     run(INBOX, "init", folder)
     (folder / "inbox.toml").write_text(sources)
-    (folder / "src/processor/handlers.py").write_text(Path(__file__).with_name("reporting_handlers.py").read_text())
+    handlers = Path(__file__).with_name("reporting_handlers.py").read_text()
+    (folder / "src/processor/handlers.py").write_text(handlers + more_handlers)
     (folder / "src/processor/requirements.txt").write_bytes(b"\xef\xbb\xbfpsycopg[binary]\r\n\r\n")
     run(SAM, "build", cwd=folder)
     return folder

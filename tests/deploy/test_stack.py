@@ -6,28 +6,64 @@ import json
 import random
 import shutil
 import sys
+import time
+from urllib.parse import urlsplit
 
+import boto3
 import pytest
 import requests
+from botocore.exceptions import ClientError
 
+from webhook_inbox.model.tenants import SETTLED_AFTER
 from webhook_inbox.tools.project import Project
 
+from .conftest import SOURCES
 from .processes import eventually
-from .shop import ROOT, STRIPE_KEY, Environment, edit, event, run
+from .shop import ROOT, STRIPE_KEY, Environment, edit, event, new_project, run
 
 pytestmark = pytest.mark.deploy
+
+TENANT_SOURCES = """
+[sources.stores]
+sender = "stripe"
+tenants = "own-keys"
+
+[sources.platform]
+sender = "stripe"
+tenants = "shared-key"
+"""
+TENANT_HANDLERS = """
+app.on("stores", "*")(report)
+app.on("stores", "followed", name="follow-up", delay="1d")(report)
+app.on("platform", "*")(report)
+
+
+@app.on("platform", "redact", retry=Retry(attempts=1))
+def erase_the_tenant(event: Event) -> None:
+    from webhook_inbox.client import Client
+
+    Client().tenants(event.source).erase(event.tenant)
+    report(event)
+"""
+TENANT_KEY, NEXT_TENANT_KEY = ("whsec_" + letter * 32 for letter in "tu")
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    return new_project(tmp_path_factory.mktemp("projects") / "shop", SOURCES + TENANT_SOURCES, TENANT_HANDLERS)
 
 
 @pytest.fixture(scope="module")
 def stacks(account, project):
     stacks = {
-        "rest": Environment(account, project, "staging"),
+        "rest": Environment(account, project, "staging", "HandlersMayEraseTenants=true"),
         "http": Environment(account, project, "default", "Gateway=http"),
     }
     for stack in stacks.values():
         assert stack.post(event("evt_early")) == 503
         stack.inbox("secret", "set", "payments", stdin=STRIPE_KEY + "\n")
         eventually(lambda stack=stack: stack.post(event("evt_early")) == 200)
+        eventually(lambda stack=stack: "failed_tasks" in stack.watch())  # A client now sees the sources with tenants.
     return stacks
 
 
@@ -171,6 +207,135 @@ def test_a_reader_can_look_and_nothing_more(stacks):
     stack.inbox("replay", "payments", "evt_early", env=stack.reader, status=1)
     stack.inbox("secret", "set", "payments", stdin=STRIPE_KEY + "x", env=stack.reader, status=1)
     assert stack.attempts("evt_early") == [1]
+
+
+def tenants_of(stack, event_id):
+    """Return the tenant that the handler saw in each run."""
+    return sorted(each["tenant"] for each in runs_of(stack, event_id))
+
+
+def watch_until(stack, status, *event_ids):
+    def reached():
+        assert stack.watch().get("failed_tasks", []) == []
+        return stack.events("--status", status).keys() >= set(event_ids)
+
+    eventually(reached)
+
+
+def stored_items(stack):
+    pages = stack.account("dynamodb").get_paginator("scan").paginate(TableName=stack.outputs["TableName"])
+    return [item for page in pages for item in page["Items"]]
+
+
+def test_an_application_adds_tenants_without_a_deploy_and_the_handler_tells_them_apart(stack):
+    body = event("evt_of_both")
+    assert stack.post(body, "stores/acme", TENANT_KEY) == 404
+    with stack.tenants("stores") as tenants:
+        tenants.add_key("acme", TENANT_KEY)
+        tenants.add_key("globex", STRIPE_KEY)
+        assert {"acme", "globex"} <= set(tenants.names())
+        assert urlsplit(tenants.url("acme")).path == urlsplit(stack.url("stores/acme")).path
+
+    assert stack.post(body, "stores/acme", TENANT_KEY) == stack.post(body, "stores/globex", STRIPE_KEY) == 200
+    assert stack.post(event("evt_posing"), "stores/globex", TENANT_KEY) == 401
+    eventually(lambda: tenants_of(stack, "evt_of_both") == ["acme", "globex"])
+    listed = stack.inbox("list", "--tenant", "acme", "--json", env=stack.reader).stdout.splitlines()
+    assert [(each["tenant"], each["id"]) for each in map(json.loads, listed)] == [("acme", "evt_of_both")]
+
+
+def test_a_tenants_refused_delivery_is_recovered_once_the_application_adds_its_key(stacks):
+    stack = stacks["rest"]
+    with stack.tenants("stores") as tenants:
+        tenants.add_key("rekeyed", TENANT_KEY)
+    assert stack.post(event("evt_too_soon"), "stores/rekeyed", NEXT_TENANT_KEY) == 401
+    assert stack.watch().get("failed_tasks", []) == []
+    assert stack.events("--tenant", "rekeyed") == {}
+
+    with stack.tenants("stores") as tenants:
+        tenants.add_key("rekeyed", NEXT_TENANT_KEY)
+    watch_until(stack, "done", "evt_too_soon")
+    assert tenants_of(stack, "evt_too_soon") == ["rekeyed"]
+
+
+def test_a_removed_tenant_loses_its_jobs_and_its_url_and_an_erased_one_its_payloads(stacks):
+    stack, note = stacks["rest"], random.Random(2).randbytes(50_000).hex()
+    with stack.tenants("stores") as tenants:
+        for name in ("leaver", "stayer"):
+            tenants.add_key(name, TENANT_KEY)
+    bodies = {name: event(f"evt_{name}", "followed", note=note) for name in ("leaver", "stayer")}
+    for name, body in bodies.items():
+        assert stack.post(body, f"stores/{name}", TENANT_KEY) == 200
+        stack.wait_for(f"evt_{name}", "scheduled")
+    [in_bucket] = [item["s3_key"]["S"] for item in stored_items(stack) if item.get("id") == {"S": "evt_leaver"}]
+
+    with stack.tenants("stores") as tenants:
+        tenants.remove("leaver")
+        assert "leaver" not in tenants.names()
+    watch_until(stack, "discarded", "evt_leaver")
+    eventually(lambda: stack.post(bodies["leaver"], "stores/leaver", TENANT_KEY) == 410)
+
+    with stack.tenants("stores") as tenants:
+        tenants.erase("leaver")
+    watch_until(stack, "erased", "evt_leaver")
+    with pytest.raises(ClientError, match="NoSuchKey"):
+        stack.account("s3").get_object(Bucket=stack.outputs["BucketName"], Key=in_bucket)
+    assert stack.events("--tenant", "leaver") == {}
+    assert stack.events("--tenant", "stayer")["evt_stayer"]["status"] == "scheduled"
+    assert stack.inbox("show", "stores", "evt_stayer", "--tenant", "stayer", "--body").stdout == bodies["stayer"]
+
+
+def test_an_erasure_counts_as_finished_only_after_a_pass_five_minutes_later(stacks, monkeypatch):
+    """One request is dated five minutes back. Its tenant has no events, since that date would spare them."""
+    stack = stacks["rest"]
+    with stack.tenants("stores") as tenants:
+        tenants.erase("asked-now")
+        monkeypatch.setattr("webhook_inbox.client.clock", lambda: time.time() - SETTLED_AFTER)
+        tenants.erase("asked-earlier")
+
+    def finished():
+        stack.watch()
+        with stack.tenants("stores") as tenants:
+            return [name for name in ("asked-now", "asked-earlier") if tenants.is_erased(name)]
+
+    assert eventually(finished) == ["asked-earlier"]
+
+
+def ask_for_an_erasure(stack):
+    """Deliver an event for each of two tenants that share a key, and then one whose handler erases the first."""
+    stack.inbox("secret", "set", "platform", stdin=STRIPE_KEY)
+    for name in ("acct_1", "acct_2"):
+        eventually(lambda name=name: stack.post(event(f"evt_{name}", account=name), "platform") == 200)
+        stack.wait_for(f"evt_{name}", "done")
+    assert stack.post(event("evt_redact", "redact", account="acct_1"), "platform") == 200
+
+
+def test_a_handler_erases_its_tenant_from_the_built_bundle(stacks):
+    stack = stacks["rest"]
+    ask_for_an_erasure(stack)
+    watch_until(stack, "erased", "evt_acct_1", "evt_redact")
+    assert tenants_of(stack, "evt_redact") == ["acct_1"]
+    [tombstone] = [item for item in stored_items(stack) if item.get("id") == {"S": "evt_acct_1"}]
+    [spared] = [item for item in stored_items(stack) if item.get("id") == {"S": "evt_acct_2"}]
+    assert ("body" in tombstone, "body" in spared) == (False, True)
+
+
+def test_a_handler_that_may_not_erase_is_told_which_parameter_to_set(stacks):
+    stack = stacks["http"]
+    ask_for_an_erasure(stack)
+    stack.wait_for("evt_redact", "failed")
+    assert "HandlersMayEraseTenants" in stack.inbox("show", "platform", "evt_redact", "--json").output
+    stack.inbox("discard", "platform", "evt_redact")
+    stack.watch()
+    assert stack.events("--tenant", "acct_1")["evt_acct_1"]["status"] == "done"
+
+
+def test_an_application_is_denied_the_events_and_a_reader_the_tenants_keys(stacks):
+    stack = stacks["rest"]
+    with stack.tenants("stores"):
+        dynamodb = boto3.Session().client("dynamodb")
+    with pytest.raises(ClientError, match="AccessDenied"):
+        dynamodb.get_item(TableName=stack.outputs["TableName"], Key={"pk": {"S": "any"}, "sk": {"S": "any"}})
+    assert "OperatorPolicy" in stack.inbox("tenants", "list", "stores", env=stack.reader, status=1).output
 
 
 def put_logged_metrics(stack, metric):

@@ -47,6 +47,13 @@ sender = "stripe"
 sender = "stripe"
 batch = "*"
 """
+# The project gains this source with the upgrade, and loses it with the rollback.
+STORES = """
+[sources.stores]
+sender = "stripe"
+tenants = "own-keys"
+"""
+TENANT_KEYS = {"acme": "whsec_" + "a" * 32, "globex": "whsec_" + "g" * 32}
 # The released receiver spools a batch of more than 200 events whole.
 BATCH = {f"evt_batch_{number}": event(f"evt_batch_{number}") for number in range(201)}
 # Random, so that it stays far above the 8 KB that the table holds once compressed.
@@ -100,12 +107,19 @@ def stored_events(needs):
     }
 
 
+class Tables(NamedTuple):
+    has_tenant_table: bool
+    indexes: set[str]
+    """The names of the events table's indexes."""
+
+
 class Before(NamedTuple):
     events: dict[str, Stored]
     shown: dict[str, dict]
     keys: list[dict]
     outputs: dict[str, str]
     spool: list[str]
+    tables: Tables
 
 
 class Crossing(NamedTuple):
@@ -123,6 +137,7 @@ class After(NamedTuple):
     spool: list[str]
     held: str
     """The status of an event that the paused source received after the deploy."""
+    tables: Tables
 
 
 class RolledBack(NamedTuple):
@@ -131,6 +146,7 @@ class RolledBack(NamedTuple):
     """What the released command showed of the first events."""
     failed_tasks: list[str]
     """Those of the released watchdog."""
+    tables: Tables
 
 
 @pytest.fixture(scope="module")
@@ -196,7 +212,7 @@ def before(shop, warehouse):
     spool = objects(shop, "spool/")
     assert (len(spool), len(objects(shop, "bodies/"))) == (1, 2)
     at_rest = {event_id: stored for event_id, stored in events.items() if stored.status != "retrying"}
-    return Before(events, show_all(shop, at_rest), keys(shop), shop.outputs, spool)
+    return Before(events, show_all(shop, at_rest), keys(shop), shop.outputs, spool, tables(shop))
 
 
 @pytest.fixture(scope="module")
@@ -204,6 +220,8 @@ def after(shop, before, release):
     """The stack runs this checkout, and has not yet turned to the unfinished work."""
     upgrade(shop.project, ROOT)
     edit(shop.project / "src/processor/upgrade_handlers.py", '"throttled")', '"throttled", rate="6/m")')
+    edit(shop.project / "src/processor/upgrade_handlers.py", '"rekeyed")', '"rekeyed", "stores")')
+    append(shop.project / "inbox.toml", STORES)
     run(SAM, "build", cwd=shop.project)
     leave_work_unfinished(shop, "upgrade")
     crossing = Crossing(deploy_under_traffic(shop, "upgrade"), (library_of(release), library_of(ROOT)))
@@ -211,7 +229,7 @@ def after(shop, before, release):
     eventually(lambda: statuses(shop).get("evt_paused_later") in ("waiting", "done"))
     held = statuses(shop)["evt_paused_later"]
     bodies = {event_id: body_of(shop, stored.source, event_id) for event_id, stored in before.events.items()}
-    return After(crossing, show_all(shop, before.events), bodies, objects(shop, "spool/"), held)
+    return After(crossing, show_all(shop, before.events), bodies, objects(shop, "spool/"), held, tables(shop))
 
 
 @pytest.fixture(scope="module")
@@ -224,12 +242,25 @@ def caught_up(shop, after, warehouse):
 
 
 @pytest.fixture(scope="module")
-def rolled_back(shop, before, after, caught_up, released_inbox):
+def with_tenants(shop, caught_up):
+    """Two tenants have been added to the upgraded stack, and an event of each has run."""
+    for name, key in TENANT_KEYS.items():
+        with shop.tenants("stores") as tenants:
+            tenants.add_key(name, key)
+        assert shop.post(event(f"evt_{name}"), f"stores/{name}", key) == 200
+        shop.wait_for(f"evt_{name}", "done")
+
+
+@pytest.fixture(scope="module")
+def rolled_back(shop, before, after, with_tenants, released_inbox):
     """The released build was deployed again, and its command used. The stack then returned to this checkout."""
     released, latest = after.crossing.libraries
     upgraded = shop.project, shop.program
     assert shop.post(event("evt_upgraded", "shared", customer=LEAVER), "billing") == 200
+    shop.inbox("pause", "stores", "--tenant", "acme")
     leave_work_unfinished(shop, "rollback")
+    assert shop.post(event("evt_acme_paused"), "stores/acme", TENANT_KEYS["acme"]) == 200
+    shop.wait_for("evt_acme_paused", "waiting")
     shutil.copy(shop.project / "samconfig.toml", released_copy(shop.project))
     shop.project, shop.program = released_copy(shop.project), released_inbox
     try:
@@ -238,14 +269,16 @@ def rolled_back(shop, before, after, caught_up, released_inbox):
         watched = eventually(lambda: "overlapped" not in (watched := shop.watch()) and watched)
         # The command erases all that it can read, and then says that it has passed over items of format 3.
         assert "newer" in shop.inbox("erase", "--matching", LEAVER, "--yes", status=1).output
-        shown = show_all(shop, before.events)
+        shown, left = show_all(shop, before.events), tables(shop)
         leave_work_unfinished(shop, "second_upgrade")
     finally:
         shop.project, shop.program = upgraded
+        shop.set_parameters("TenantTableExists=true")
         replies = deploy_under_traffic(shop, "second_upgrade")
+    shop.inbox("resume", "stores", "--tenant", "acme")
     finish_work(shop, "second_upgrade")
     crossings["second_upgrade"] = Crossing(replies, (released, latest))
-    return RolledBack(crossings, shown, watched["failed_tasks"])
+    return RolledBack(crossings, shown, watched["failed_tasks"], left)
 
 
 @pytest.fixture(params=DEPLOYS)
@@ -355,6 +388,13 @@ def post_batch(shop):
 def objects(shop, prefix):
     listed = shop.account("s3").list_objects_v2(Bucket=shop.outputs["BucketName"], Prefix=prefix)
     return [each["Key"] for each in listed.get("Contents", [])]
+
+
+def tables(shop):
+    dynamodb = shop.account("dynamodb")
+    indexes = dynamodb.describe_table(TableName=shop.outputs["TableName"])["Table"]["GlobalSecondaryIndexes"]
+    has_tenant_table = f"{shop.stack}.tenants" in dynamodb.list_tables()["TableNames"]
+    return Tables(has_tenant_table, {index["IndexName"] for index in indexes})
 
 
 def statuses(shop):
@@ -554,6 +594,33 @@ def test_a_keyed_step_is_still_skipped_and_gives_its_result(shop):
     settle(shop)
     [first], [same], [other] = (runs(shop, each) for each in ("evt_licensed", "evt_same_invoice", "evt_other_invoice"))
     assert first["result"] == same["result"] != other["result"]
+
+
+def test_the_upgrade_adds_the_tenant_table_and_the_index_to_the_live_stack(before, after):
+    assert before.tables == Tables(has_tenant_table=False, indexes={"due", "timeline"})
+    assert after.tables == Tables(has_tenant_table=True, indexes={"due", "timeline", "tenant"})
+
+
+@pytest.mark.usefixtures("with_tenants")
+def test_the_upgraded_stack_serves_tenants(shop):
+    assert [each["tenant"] for each in runs_of(shop, {"evt_acme", "evt_globex"})] == ["acme", "globex"]
+    assert shop.events("--tenant", "globex").keys() == {"evt_globex"}
+
+
+def test_a_rollback_drops_the_index_and_leaves_the_tenant_table(rolled_back):
+    assert rolled_back.tables == Tables(has_tenant_table=True, indexes={"due", "timeline"})
+
+
+@pytest.mark.usefixtures("rolled_back")
+def test_the_second_upgrade_finds_the_tenants_their_keys_and_their_events(shop):
+    """Without TenantTableExists, MiniStack would put an empty table in place of the old one. AWS would refuse."""
+    with shop.tenants("stores") as tenants:
+        assert tenants.names() == ["acme", "globex"]
+    assert shop.post(event("evt_acme_later"), "stores/acme", TENANT_KEYS["acme"]) == 200
+    settle(shop)
+    found = {event_id: each["status"] for event_id, each in shop.events("--tenant", "acme").items()}
+    assert found == dict.fromkeys(["evt_acme", "evt_acme_paused", "evt_acme_later"], "done")
+    assert [(each["tenant"], each["library"]) for each in runs(shop, "evt_acme_paused")] == [("acme", library_of(ROOT))]
 
 
 def test_after_a_rollback_the_released_watchdog_and_commands_work(shop, rolled_back):

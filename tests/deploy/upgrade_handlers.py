@@ -28,6 +28,7 @@ def library(package: Path) -> str:
 def report(event: Event, **more: object) -> None:
     run = {
         "id": event.id,
+        "tenant": getattr(event, "tenant", None),  # 0.2.0 has no tenants.
         "handler": event.handler,
         "at": time.time(),
         "attempt": event.attempt,
