@@ -13,6 +13,7 @@ from tests.policy.deployment import DEPLOYMENT, FOR_PEOPLE
 from tests.support import SHOP, deliver, failing, minutes, noise, signed
 from webhook_inbox import Listed, PermanentError
 from webhook_inbox.errors import InboxError
+from webhook_inbox.model.event import event_key
 from webhook_inbox.tools.admin import keys, target
 from webhook_inbox.tools.cli import main
 from webhook_inbox.tools.console.api import Api
@@ -150,7 +151,7 @@ def console_calls(ask):
         yield f"GET /api/{name}", shop
     for name in ("event", "body", "file"):
         yield f"GET /api/{name}", failed | {"number": 0}
-    yield "POST /api/rows", {"events": [failed]}
+    yield "POST /api/rows", {"keys": [event_key("shop", "failed")]}
     for name in ("discard", "replay"):
         yield f"POST /api/{name}", failed | {"seen": ask("GET /api/event", failed)["state"]}
     for name in ("pause", "resume", "quarantine/retry", "quarantine/clear"):

@@ -17,7 +17,8 @@ from webhook_inbox import PermanentError, Retry
 from webhook_inbox.client import Client
 from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.tenants.registry import SETTINGS
-from webhook_inbox.tools.admin import tenants
+from webhook_inbox.tools.admin import target, tenants
+from webhook_inbox.tools.console.api import Api
 from webhook_inbox.tools.project import inspection
 
 pytestmark = pytest.mark.policy
@@ -307,3 +308,24 @@ def test_a_check_reports_on_tenants_under_either_policy(aws, sign_in, run, line,
         assert [finding for finding in findings if finding not in report] == []
     assert aws.denials_to_others_than_readers() == []
     assert {permission.action for _, permission in aws.denials} <= {"secretsmanager:GetSecretValue", "kms:Decrypt"}
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_the_console_shows_a_reader_a_tenant_and_lets_an_operator_repair_it(
+    aws, scene, sign_in, app, inbox_project, source
+):
+    api, acme = Api(lambda _: app), {"source": source, "tenant": "acme"}
+
+    def ask(policy, name, **values):
+        sign_in(policy)
+        deployed = target.deployed(inbox_project, "default", None, None, "local")
+        return (api.reads | api.changes)[name](deployed, acme | values)
+
+    for name in ("events", "count", "audit", "body"):
+        ask("ReaderPolicy", f"GET /api/{name}", id="failed")
+    seen = ask("ReaderPolicy", "GET /api/event", id="failed")["state"]
+    for name in ("pause", "resume", "replay", "quarantine/retry", "quarantine/clear"):
+        ask("OperatorPolicy", "GET /api/quarantine")
+        ask("OperatorPolicy", f"POST /api/{name}", id="failed", seen=seen, waiting=2)
+    assert aws.denials == []
+    assert set(FOR_PEOPLE) <= dict(aws.calls).keys()
