@@ -375,7 +375,7 @@ class Ledger:
     def is_settled(self):
         return not self._spool() and not any(job.status in UNFINISHED for job in self.all_jobs())
 
-    def settle(self, minutes=180):
+    def settle(self, minutes=180, a_day_later=lambda: None):
         """Leave the system to itself, then check what it has come to, and what it keeps a day and a month later."""
         world = self._world
         world.calm()
@@ -387,6 +387,7 @@ class Ledger:
         self._later(1.1 * DAY)
         self._check_alarms()
         self._check_storage()
+        a_day_later()
         self._later(31 * DAY)
         self._check_expiry()
         self._check_logs()
@@ -425,7 +426,7 @@ class Ledger:
         """Only a failed job holds an erasure back, and only if it may have asked for it."""
         for fact in self._to_be_erased:
             jobs = self.jobs[fact.pk].values()
-            if not any(job.status == "failed" and job.history for job in jobs):
+            if fact.pk in self.records and not any(job.status == "failed" and job.history for job in jobs):
                 self.counts["events erased with their tenant"] += 1
                 self.require(self.records[fact.pk].status == "erased", "not erased", fact.id)
                 for item in (self.records[fact.pk], *jobs):

@@ -6,6 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from tests.proof import counting
 from tests.proof.shop import CONFIG, open_shop
 from tests.proof.tenancy import ROGUE, TENANTS
 from tests.proof.transactions import HOLDS, USUAL_HOLD, can_conflict
@@ -292,5 +293,5 @@ def simulate(seed, events=80):
             shop.switch_on_tenants()
         deploy(shop, seed)
         Simulation(shop).run(events)
-        shop.ledger.settle()
+        shop.ledger.settle(a_day_later=partial(counting.check, shop.world, shop.ledger))
     return shop

@@ -16,6 +16,7 @@ def test_every_promise_holds_under_everything_at_once(seed):
     counts = simulate(seed).ledger.counts
     assert counts["duplicates"]
     assert counts["ended done"]
+    assert counts["events that stats counted"]
 
 
 @pytest.mark.soak

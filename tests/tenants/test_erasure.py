@@ -177,6 +177,8 @@ def test_a_removed_tenants_waiting_jobs_never_run_and_those_after_its_return_do(
     stores.add_key("a", "a-new-secret")
     inbox.clock.offset += 4
     send(inbox, "stores", "a", "2", "due", order=2)
+    stores.add_key("a", "a-newer-secret")
+    stores.retire_old_keys("a")
     inbox.advance("2h")
 
     assert (statuses(inbox, "stores", "a"), statuses(inbox, "stores", "b")) == (["discarded", "done"], ["done"])

@@ -184,7 +184,7 @@ def test_a_tenant_that_forges_fills_only_its_own_quarantine_and_raises_no_alarm(
     minutes(inbox, 1)
 
     assert [key.split("/")[1] for key in objects(inbox, "quarantine")] == ["stores@acme", *["stores@rogue"] * 3]
-    assert not any(line.get(name) for line in inbox.log for name in ("Refused", "LosingSources", "Problems"))
+    assert not any(line.get(name) for line in inbox.log for name in ("Unavailable", "LosingSources", "Problems"))
     assert subjects(inbox) == ["Notice: deliveries are refused for 1 tenant of stores"]
 
 

@@ -72,10 +72,7 @@ class Receiver:
         except Refused as refused:
             if source.name != CANARY:
                 self._recorder.record(source, _as_called(event, source), refused.reason, started, tenant)
-            if tenant:  # Nothing that a tenant's own requests cause may count towards an alarm.
-                self._log(REFUSED, source=source.name, tenant=tenant, reason=refused.reason)
-            else:
-                self._log(REFUSED, {REASONS[refused.reason].metric: 1}, source=source.name, reason=refused.reason)
+            self._log(REFUSED, {REASONS[refused.reason].metric: 1}, **_names(source, tenant), reason=refused.reason)
             return refusal_reply(source.sender, refused.reason)
 
     @cached_property
@@ -172,10 +169,13 @@ class Receiver:
         else:
             message = "duplicate"
         nonzero = {name: value for name, value in metrics.items() if value}
-        names: dict[str, Any] = {"source": source.name, "id": stored.ids[0]}
-        if stored.tenant:
-            names["tenant"] = stored.tenant
-        self._log(message, nonzero, stored.error, **names)
+        self._log(message, nonzero, stored.error, **_names(source, stored.tenant), id=stored.ids[0])
+
+
+def _names(source: Source, tenant: str | None) -> dict[str, Any]:
+    if tenant:
+        return {"source": source.name, "tenant": tenant}
+    return {"source": source.name}
 
 
 def refusal_reply(sender: Sender, reason: str) -> Reply:

@@ -27,6 +27,8 @@ class TenantKeys(Format3Item, frozen=True, kw_only=True, tag="tenant-keys"):
     tenant: str
     keys: tuple[Key, ...] = ()
     """Newest first."""
+    added_at: float = 0
+    """When the tenant was added, or last came back after a removal."""
 
     @classmethod
     def of(cls, source: str, tenant: str) -> Self:

@@ -155,7 +155,13 @@ class Tenants:
         return item
 
     def _change(self, item: TenantKeys, rule: Callable[[tuple[Key, ...]], tuple[Key, ...]]) -> tuple[Key, ...]:
-        written = self._table.change(item, lambda item: replace(item, keys=rule(item.keys)))
+        def with_keys(item: TenantKeys) -> TenantKeys:
+            held = rule(item.keys)
+            if held and not item.keys:
+                item = replace(item, added_at=self._clock())
+            return replace(item, keys=held)
+
+        written = self._table.change(item, with_keys)
         return written.keys if written else ()
 
     def _request(self, action: Action, name: str) -> None:

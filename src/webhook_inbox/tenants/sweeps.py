@@ -1,6 +1,5 @@
 """Carries out a tenant's erasure or removal in passes, each of which may take several of the watchdog's runs."""
 
-import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -17,7 +16,7 @@ from webhook_inbox.quarantine.store import Quarantine, name_of
 from webhook_inbox.runtime import erasing, scheduler
 from webhook_inbox.runtime.parallel import fan_out
 from webhook_inbox.runtime.services import Services
-from webhook_inbox.tenants import keys
+from webhook_inbox.tenants.keys import TenantKeys
 
 _REMOVED = "its tenant was removed"
 
@@ -42,11 +41,9 @@ class Sweep:
 
     def discard(self) -> None:
         """Discard the open jobs of a removed tenant. If it has been added again, its new events are left alone."""
-        until = min(
-            (key.added_at for key in keys.read(self._services.tenant_table, self._source, self._tenant)),
-            default=math.inf,
-        )
-        for events in self._events(float(self._read_to or 0), min(until, self._clock())):
+        tenant = self._services.tenant_table.load(TenantKeys.of(self._source, self._tenant))
+        until = tenant.added_at if tenant.keys else self._clock()
+        for events in self._events(float(self._read_to or 0), until):
             self.changed += sum(fan_out(self._discard_event, events))
             if events and not self.spared:
                 self._read_to = str(events[-1].record.received_at)
