@@ -17,6 +17,7 @@ from tests.stand_in import stand_in
 from tests.support import SHOP, signed, stored
 from webhook_inbox import App, Event, forward
 from webhook_inbox.errors import ConfigError
+from webhook_inbox.senders import Reply
 
 KEY = "whsec_" + base64.b64encode(b"the forwarding key of this test").decode()
 AWKWARD = (
@@ -139,6 +140,36 @@ def test_a_refusal_is_a_failed_attempt_that_says_why(inbox, endpoint, status, he
     assert (event.status, event.spent, len(endpoint.requests)) == (ends, 1, 1)
     assert error in event.history[0].error
     assert "hidden" not in event.history[0].error
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ('{\n  "error": "no such sku"\n}', ' It said: { "error": "no such sku" }'),
+        ("Cannot POST /hooks?token=hidden", " It said: Cannot POST ...?..."),
+        ("word " * 1000, f" It said: {'word ' * 60}..."),
+        ("", ""),
+    ],
+    ids=["reason", "echo", "long", "empty"],
+)
+def test_a_refusal_quotes_the_endpoints_reason_and_stays_out_of_the_log(inbox, endpoint, body, said):
+    endpoint.replies.append(Response(body, status=422))
+
+    assert inbox.send("payments", body=invoice()).history[0].error.endswith(f"answered 422.{said}")
+    assert "It said" not in repr(inbox.log)
+
+
+def test_plain_http_to_another_host_must_be_asked_for(inbox, endpoint, monkeypatch):
+    post = Mock(return_value=Reply(200, "", {}))
+    monkeypatch.setattr(forward.http, "post", post)
+    with pytest.raises(ConfigError, match="add allow_http=True"):
+        forward.to_http("http://orders.internal/hooks", secret="key")
+    with pytest.raises(ConfigError, match="starts with"):
+        forward.to_http("ftp://orders.internal/hooks", secret="key", allow_http=True)
+    deploy(inbox, forward.to_http("http://orders.internal/hooks", secret="key", allow_http=True))
+
+    assert inbox.send("payments", body=invoice()).status == "done"
+    assert post.call_args.args[0].url == "http://orders.internal/hooks"
 
 
 def test_an_endpoint_that_hangs_is_given_up_on(inbox, endpoint):

@@ -6,9 +6,10 @@ All three send the same JSON envelope, with the payload under `data`.
 import base64
 import functools
 import json
+import re
 import time
 from typing import Any
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from webhook_inbox import payload
 from webhook_inbox.api import handler_secrets
@@ -32,6 +33,10 @@ from webhook_inbox.units import DAY, Duration, iso, seconds
 _LONGEST_WAIT = DAY
 # A retry cannot succeed after these statuses.
 _PERMANENT = {410: "the endpoint is gone", 413: "the event is too large for it"}
+# An error quotes this many characters of a refusal, which is enough for a reason and too few for a web page.
+_LONGEST_REASON = 300
+# A piece of a URL's path or query that is this long may be a token, so no error repeats it.
+_SHORTEST_TOKEN = 12
 # AWS limits a message and an entry to these many bytes, and a detail type to this many characters.
 _SQS_LIMIT = 1024 * 1024
 _EVENTBRIDGE_LIMIT = 1_000_000
@@ -43,16 +48,19 @@ _BAD_ENTRY = ("InvalidArgument", "MalformedDetail")
 _SQS_ESCAPES = {0xFFFE: r"\ufffe", 0xFFFF: r"\uffff"}
 
 
-def to_http(url: str, *, secret: str, timeout: Duration = 10) -> Handler:
-    """POST each event, signed as Standard Webhooks with the `whsec_` key in the handlers' secret of that name."""
-    target = _checked(url)
+def to_http(url: str, *, secret: str, timeout: Duration = 10, allow_http: bool = False) -> Handler:
+    """POST each event, signed as Standard Webhooks with the `whsec_` key in the handlers' secret of that name.
+
+    `allow_http` permits an unencrypted `http://` URL, for a host on a private network such as your VPC.
+    """
+    target = _checked(url, allow_http)
     reply_timeout = seconds(timeout)
     sender = catalogue.entry("standard-webhooks").sender
 
     def forward_to_http(event: Event[Any]) -> None:
         body = _envelope(event).encode()
         signed = compose(sender, _key(sender, secret), url=url, now=time.time(), id=event.idempotency_key, body=body)
-        _raise_for_status(http.post(signed, reply_timeout), target.netloc)
+        _raise_for_status(http.post(signed, reply_timeout), target)
 
     return forward_to_http
 
@@ -145,12 +153,17 @@ def _contents(body: bytes, content_type: str) -> tuple[str, dict[str, Any]]:
     return data, {}
 
 
-def _checked(url: str) -> SplitResult:
+def _checked(url: str, allow_http: bool) -> SplitResult:
     target = urlsplit(url)
     if target.username is not None:
         raise ConfigError("to_http: take the user and password out of the URL. The signature shows who is calling.")
-    if not is_private_url(target):
-        raise ConfigError('to_http: write a URL that starts with "https://". Plain http is only for this machine.')
+    if target.scheme not in ("http", "https") or not target.hostname:
+        raise ConfigError('to_http: write a URL that starts with "https://" and a host.')
+    if not (allow_http or is_private_url(target)):
+        raise ConfigError(
+            'to_http: plain http sends payloads unencrypted. Write a URL that starts with "https://", '
+            "or add allow_http=True if the host is on a private network."
+        )
     return target
 
 
@@ -163,19 +176,31 @@ def _key(sender: Sender, name: str) -> Key:
     return key
 
 
-def _raise_for_status(reply: Reply, host: str) -> None:
+def _raise_for_status(reply: Reply, target: SplitResult) -> None:
     """Raise unless the reply is a success. Errors name only the host, since the rest of a URL can hold a token."""
-    answer = f"{host} answered {reply.status}"
+    answer = f"{target.netloc} answered {reply.status}"
     if 200 <= reply.status < 300:
         return
     if 300 <= reply.status < 400:
         raise ConnectionError(f"{answer}, and a redirect is never followed. Give to_http the final URL.")
     if reply.status in _PERMANENT:
-        raise PermanentError(f"{answer}: {_PERMANENT[reply.status]}.")
+        raise PermanentError(f"{answer}: {_PERMANENT[reply.status]}.{_reason(reply, target)}")
     wait = http.retry_after(reply.headers, time.time())
     if wait is not None and wait > 0:
         raise RetryLater(min(wait, _LONGEST_WAIT))
-    raise ConnectionError(f"{answer}.")
+    raise ConnectionError(f"{answer}.{_reason(reply, target)}")
+
+
+def _reason(reply: Reply, target: SplitResult) -> str:
+    """Quote the start of the reply's body on one line, without what it repeats of the URL's path and query."""
+    pieces = [piece for piece in re.split("[/&=]", f"{target.path}/{target.query}") if len(piece) >= _SHORTEST_TOKEN]
+    text = reply.body
+    for hidden in filter(None, (target.query, target.path.rstrip("/"), *pieces)):
+        text = text.replace(hidden, "...").replace(unquote(hidden), "...")
+    text = " ".join(text.split())
+    if len(text) > _LONGEST_REASON:
+        text = text[:_LONGEST_REASON].rsplit(" ", 1)[0] + " ..."
+    return f" It said: {text}" if text else ""
 
 
 def _deduplication_id(event: Event[Any]) -> str:
