@@ -76,7 +76,7 @@ class Notifier:
         services, message_id = self._services, notification["MessageId"]
         webhook = keyring.decode(Webhook, Secret(services.clients, services.stack.alerts).read())
         try:
-            self._deliver(webhook, _message(notification))
+            deliver(webhook, _message(notification), self._post)
         except ChatUnavailable as error:
             self._record(PostOutcome(message_id, str(error)), webhook)
             raise
@@ -89,22 +89,6 @@ class Notifier:
             before = self._record(PostOutcome(message_id, ""), webhook)
             if webhook.format and before and before.has_missed_other_than(message_id):
                 self._tell("chat-missed", "The chat webhook is taking messages again, but it missed some earlier ones.")
-
-    def _deliver(self, webhook: Webhook, message: Message) -> None:
-        if webhook.format is None:
-            return
-        url, _, query = webhook.url.partition("?")
-        if webhook.format == "discord":  # Unless it is told to wait, Discord reports no error for a message it drops.
-            query = urlencode(dict(parse_qsl(query), wait="true"))
-        body = msgspec.json.encode(chat.BODIES[webhook.format](message))
-        try:
-            status = self._post(Delivery("POST", {"content-type": "application/json"}, body, url, query)).status
-        except OSError as error:
-            raise ChatUnavailable(f"no reply ({type(error).__name__})") from None
-        if status in (408, 429) or status >= 500:
-            raise ChatUnavailable(f"status {status}")
-        if status >= 300:
-            raise ChatRefused(f"status {status}")
 
     def _record(self, outcome: PostOutcome, webhook: Webhook) -> ChatState | None:
         """Store the outcome, and return the earlier state. If the table is down, return None: alarms must get out."""
@@ -121,6 +105,24 @@ class Notifier:
     def _tell(self, cause: str, summary: str) -> None:
         """Send a notice at once. The notifier may not write the record from which the watchdog makes its digest."""
         topic.publish(self._services, message_of(Alert.of(cause, summary, self._services.stack.option)))
+
+
+def deliver(webhook: Webhook, message: Message, post: http.Post = http.post) -> None:
+    """Post the message, if there is a webhook. Raises ChatUnavailable or ChatRefused."""
+    if webhook.format is None:
+        return
+    url, _, query = webhook.url.partition("?")
+    if webhook.format == "discord":  # Unless it is told to wait, Discord reports no error for a message it drops.
+        query = urlencode(dict(parse_qsl(query), wait="true"))
+    body = msgspec.json.encode(chat.BODIES[webhook.format](message))
+    try:
+        status = post(Delivery("POST", {"content-type": "application/json"}, body, url, query)).status
+    except OSError as error:
+        raise ChatUnavailable(f"no reply ({type(error).__name__})") from None
+    if status in (408, 429) or status >= 500:
+        raise ChatUnavailable(f"status {status}")
+    if status >= 300:
+        raise ChatRefused(f"status {status}")
 
 
 def _message(notification: Notification) -> Message:

@@ -224,5 +224,17 @@ def test_a_bad_url_is_refused_without_being_shown(run, subscription, problem, ur
     assert problem().summary == "Alarms reach nobody."
 
 
-def test_where_there_is_no_notifier_the_command_says_why(run):
-    assert "Leave out --local" in run("alerts", "set", "--local", code=2).stderr
+def test_a_webhook_can_be_tried_before_a_deploy(run):
+    assert "no chat webhook" in run("alerts", "test", "--local", code=1).stderr
+    with stand_in() as server:
+        for format in ("json", "slack"):
+            run("alerts", "set", "--local", "--format", format, input=f"{server.url}/hook?sig={TOKEN}")
+        assert "The slack webhook took the message" in run("alerts", "test", "--local").stdout
+        server.replies.append(Response(status=404))
+        refused = run("alerts", "test", "--local", code=1).stderr
+        run("alerts", "remove", "--local")
+        run("alerts", "test", "--local", code=1)
+
+    assert [request.json["text"] for request in server.requests] == ["Test: alerts reach you [local]"] * 2
+    assert "status 404" in refused
+    assert TOKEN not in refused

@@ -2,6 +2,7 @@
 
 import re
 import time
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from webhook_inbox.alerts.chat import ChatFormat, ChatState, Webhook
 from webhook_inbox.aws.secrets_manager import Secret
 from webhook_inbox.config import is_private_url
 from webhook_inbox.errors import ConfigError, InboxError
+from webhook_inbox.notifier.handler import ChatRefused, ChatUnavailable, deliver
 from webhook_inbox.runtime import keyring
 from webhook_inbox.tools.admin import account
 from webhook_inbox.tools.admin.target import Target
@@ -28,6 +30,12 @@ _RETIRED_HOSTS = (".webhook.office.com", "outlook.office.com", "outlook.office36
 # A test waits this many seconds, which covers SNS, the notifier's cold start and its wait for a reply.
 _POSTED_WITHIN = 45
 _LOOK_EVERY = 0.5
+# `inbox dev` has no notifier and no secret for one, so the commands keep the webhook in this secret of its emulator.
+_LOCAL_SECRET = "local-alerts"
+_TEST = topic.Message(
+    "Test: alerts reach you",
+    "Someone ran `inbox alerts test`. Alarms and the watchdog's messages arrive here. Nothing is wrong.",
+)
 
 
 def webhook(url: str, format: ChatFormat | None = None) -> Webhook:
@@ -51,23 +59,27 @@ def webhook(url: str, format: ChatFormat | None = None) -> Webhook:
     return Webhook(url=url.partition("#")[0], format=format or next(known, "json"))
 
 
-def check_has_notifier(target: Target) -> None:
-    if target.is_local:
-        raise ConfigError("`inbox dev` prints its messages, and posts none to chat. Leave out --local.")
+def is_set(target: Target) -> bool:
+    return target.services.table.load(ChatState()).format is not None
 
 
 def store(target: Target, webhook: Webhook) -> None:
     """Store the webhook, or remove it if it is empty. Operators may not read the secret, so the table records it."""
-    services, table = target.services, target.services.table
-    Secret(services.clients, services.stack.alerts).overwrite(keyring.encode(webhook))
+    services, table, name = target.services, target.services.table, target.services.stack.alerts
+    if target.is_local:
+        client, name = services.clients("secretsmanager"), _LOCAL_SECRET
+        with suppress(client.exceptions.ResourceExistsException):
+            client.create_secret(Name=name)
+    Secret(services.clients, name).overwrite(keyring.encode(webhook))
     table.change(table.load(ChatState()), lambda state: replace(state, format=webhook.format, outcomes=()))
 
 
 def send_test(target: Target) -> ChatFormat | None:
     """Send a message to the topic, and wait for the notifier. Return the webhook's format, or None if there is none."""
     services = target.services
-    text = "Someone ran `inbox alerts test`. Alarms and the watchdog's messages arrive here. Nothing is wrong."
-    message_id = topic.publish(services, topic.Message("Test: alerts reach you", text))
+    if target.is_local:
+        return _post_test(target)
+    message_id = topic.publish(services, _TEST)
     deadline = services.clock() + _POSTED_WITHIN
     while services.clock() < deadline:
         time.sleep(_LOOK_EVERY)
@@ -82,6 +94,19 @@ def send_test(target: Target) -> ChatFormat | None:
         f"The topic took the message, but the notifier did not handle it in {span(_POSTED_WITHIN)}. "
         f"Read the log group /webhook-inbox/{services.stack.name}/notifier."
     )
+
+
+def _post_test(target: Target) -> ChatFormat:
+    """Post the test from this machine, with the notifier's own code."""
+    stored = keyring.decode(Webhook, Secret(target.services.clients, _LOCAL_SECRET).read())
+    if stored.format is None:
+        raise InboxError(f"There is no chat webhook. Run {target.command('alerts set')}.")
+    text = "Someone ran `inbox alerts test --local`. A deployed stack's alerts will look like this. Nothing is wrong."
+    try:
+        deliver(stored, topic.Message(f"{_TEST.subject} [local]", text))
+    except (ChatRefused, ChatUnavailable) as error:
+        raise InboxError(f"The message to the chat webhook got {error}. {_fix_webhook(target)}") from None
+    return stored.format
 
 
 def subscribers(target: Target) -> tuple[int, int]:

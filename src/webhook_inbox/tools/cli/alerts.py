@@ -29,11 +29,13 @@ def set_webhook(target: Target, as_json: bool, format: ChatFormat | None) -> Non
 
     The command reads the URL from a hidden prompt or from standard input. It replaces any earlier one.
     """
-    alerts.check_has_notifier(target)
     options.begin_change(target)
     webhook = alerts.webhook(output.ask_secret("Webhook URL"), format)
     alerts.store(target, webhook)
-    text = f"Alerts go to this webhook, in the {webhook.format} format. Try it with {target.command('alerts test')}."
+    test = target.command("alerts test")
+    text = f"Alerts go to this webhook, in the {webhook.format} format. Try it with {test}."
+    if target.is_local:
+        text = f"{test} posts to this webhook, in the {webhook.format} format. `inbox dev` only prints its own alerts."
     output.result(as_json, {"format": webhook.format}, text)
     audit.record(target, "alerts set", 1, name=webhook.format)
 
@@ -45,7 +47,6 @@ def send_test(target: Target, as_json: bool) -> None:
 
     If there is a chat webhook, the command waits until it has accepted the message.
     """
-    alerts.check_has_notifier(target)
     options.begin_change(target)
     format, (others, _) = alerts.send_test(target), alerts.subscribers(target)
     if not format and (problem := alerts.problem(target)):
@@ -59,10 +60,11 @@ def send_test(target: Target, as_json: bool) -> None:
 @options.on_stack
 def remove(target: Target, as_json: bool) -> None:
     """Stop posting to the chat webhook."""
-    alerts.check_has_notifier(target)
     options.begin_change(target)
+    was_set = alerts.is_set(target)
     alerts.store(target, Webhook())
-    output.result(as_json, {"format": None}, "Alerts no longer go to chat.")
-    audit.record(target, "alerts remove", 1)
+    if was_set:
+        audit.record(target, "alerts remove", 1)
+    output.result(as_json, {"format": None}, "Alerts no longer go to chat." if was_set else "No webhook was set.")
     if problem := alerts.problem(target):
         output.note(f"{problem.summary} {problem.advice}", "yellow")
