@@ -69,7 +69,32 @@ def starting(rig: Rig) -> list[Target]:
 def on_many_events(rig: Rig) -> list[Target]:
     config = rig.starter.config()
     finished = [samples.finished(config, number, failed=number % 100 == 0) for number in range(10_000)]
-    return [*_by_sources(rig, finished[:100]), *_by_events(rig, finished), *_in_local_mode(rig, finished)]
+    return [
+        *_by_sources(rig, finished[:100]),
+        *_by_events(rig, finished),
+        *_counting(rig),
+        *_in_local_mode(rig, finished),
+    ]
+
+
+def _counting(rig: Rig) -> list[Target]:
+    """Time `inbox stats` on a week of events of ten types."""
+    config, week, events = rig.starter.config(), 7 * 24 * 3600 - 3600, 100_000
+    sample, now = samples.finished(config, 0), time.time()
+
+    def event(number: int) -> Item:
+        record = new_event("payments", f"evt_{number}", now - week * number / events, config.shards)
+        own = {"pk": record.pk, "id": record.id, "type": f"type.{number % 10}", "key_id": "0a1b2c3d"}
+        place = {"timeline_pk": f"payments#{record.shard}", "timeline_sk": record.received_at}
+        return sample | attributes.typed({**own, **place, "received_at": record.received_at})
+
+    rig.endpoint.reset(list(map(event, reversed(range(events)))))
+    with _on_the_stand_in(rig, rig.starter):
+        by_type = _counted(rig, partial(_run, rig, rig.starter, "stats --local"), _REPEATS)
+        by_handler = _counted(rig, partial(_run, rig, rig.starter, "stats --by handler --local"))
+    rows = [("`stats --by day,type`", by_type), ("`stats --by handler`", by_handler)]
+    report.table("Counting", ("Seconds (AWS calls)", "100,000 events"), rows)
+    return [report.limit("`stats` of 100,000 events by day and type, s", by_type.seconds, 5, 2)]
 
 
 def _by_sources(rig: Rig, stored: list[Item]) -> list[Target]:

@@ -185,6 +185,11 @@ def kinds(text: str, token: str, *, field: str = "", encoded: bool = False) -> l
     return sorted(filter(None, found))
 
 
+def holds_whole(text: str, token: str) -> bool:
+    """Return whether `token` stands by itself in `text`, and not only as a piece of a longer id or number."""
+    return any(kind != "part" for kind in kinds(text, token))
+
+
 def may_hold(text: str, token: str) -> bool:
     """Return whether `token` is anywhere in `text`, even inside a word."""
     wanted = _fold(token.strip())

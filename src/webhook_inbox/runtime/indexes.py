@@ -1,6 +1,7 @@
 """Queries on the table's indexes. An index lags, so an entry is only a hint, to be checked against its item."""
 
 import heapq
+import json
 import math
 from collections import ChainMap
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -145,6 +146,7 @@ class Indexes:
         All the partitions are read side by side. One that has more than a page is cut into slices of time, and those
         are read side by side too. Raises NoTenantIndex.
         """
+        self._table.client.meta.events.register("before-parse.dynamodb.Query", _parse_quickly, unique_id=__name__)
         before = math.nextafter(until, math.inf)
         if tenant:
             whole = [_Stretch("tenant", tenant_partition(name, tenant), since, before) for name in sources]
@@ -249,6 +251,14 @@ class Indexes:
                 f'The index "tenant" of table {self._table.name} is missing or still filling, so no tenant\'s events '
                 "can be found yet. `inbox doctor` says what to run."
             ) from None
+
+
+def _parse_quickly(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: object) -> None:
+    """Read a page as plain JSON. botocore's parser is far slower, and changes only binary attributes."""
+    body = response_dict["body"]
+    if response_dict["status_code"] == 200 and body.startswith(b"{") and b'"B"' not in body and b'"BS"' not in body:
+        customized_response_dict.update(json.loads(body))
+        response_dict["body"] = b"{}"
 
 
 def _sliced(stretch: _Stretch, number: int) -> list[_Stretch]:

@@ -35,7 +35,7 @@ def test_every_repair_is_listed_without_an_id_or_the_person(inbox, app, run):
     run("replay", "--source", "shop", "--yes")
     run("import", "shop", "-", "--yes", input="e1\ne7\ne8\n")
     run("secret", "set", "shop", input="another key that is long enough")
-    run("secret", "retire", "shop", "--yes")
+    run("secret", "retire", "shop", "--force")
     run("erase", "--matching", "ada@example.com", "--yes")
 
     listed = run("audit", "--json")
@@ -80,3 +80,25 @@ def test_a_change_that_cannot_be_recorded_says_that_it_was_made(inbox, run):
     with failing(inbox, "operator", "dynamodb", "PutItem"):
         assert "The change was made" in run("handler-secret", "set", "a", input="b", code=1).stderr
     assert inbox.engine.operator.handler_secrets()["a"] == "b"
+
+
+def test_a_command_that_changes_nothing_leaves_no_entry(run):
+    run("resume", "shop")
+    run("alerts", "remove", "--local")
+    for command in ("pause", "pause", "resume", "resume"):
+        said = run(command, "shop").stdout
+    for _ in range(2):
+        run("import", "shop", "-", "--yes", input="old")
+
+    assert "Nothing to resume" in said
+    assert [line["command"] for line in run("audit", "--json").lines] == ["import", "resume", "pause"]
+
+
+def test_a_command_that_fails_half_way_is_recorded_with_what_it_did(inbox, run):
+    def is_third(request):
+        return b'"e3"' in request.body
+
+    with failing(inbox, "operator", "dynamodb", "PutItem", when=is_third):
+        run("ingest", "shop", "-", "--yes", "--include-old", input='{"id":"e1"}\n{"id":"e2"}\n{"id":"e3"}', code=1)
+
+    assert [(line["command"], line["count"]) for line in run("audit", "--json").lines] == [("ingest", 2)]

@@ -5,11 +5,12 @@ import tomllib
 import pytest
 
 from tests.catch_up.conftest import connect, ids  # noqa: F401
-from tests.support import SHOP
+from tests.support import SHOP, failing
 from webhook_inbox.catch_up.checks import subscriptions
 from webhook_inbox.catch_up.schedule import states
 from webhook_inbox.config import inbox_toml
 from webhook_inbox.processor.invoke.user_code import provide_secrets
+from webhook_inbox.units import iso
 
 TOML = SHOP
 
@@ -106,7 +107,7 @@ def test_doctor_compares_the_projects_handlers_with_what_the_last_run_saw(stripe
     (inbox_project.handlers_folder / "handlers.py").write_text(handlers)
     stripe.run()
     findings = run("doctor", "--local", "--json", code=1).lines
-    [warning] = [each["detail"] for each in findings if (each["check"], each["verdict"]) == ("handlers", "warning")]
+    [warning, *_] = [each["detail"] for each in findings if (each["check"], each["verdict"]) == ("handlers", "warning")]
     assert "does not subscribe to invoice.payed, invoice.void" in warning
 
 
@@ -150,3 +151,30 @@ def test_reading_the_period_again_clears_events_that_could_not_be_read(connect, 
     assert "unusable" in shop.problems
     catch_up("--since", "1d", "--yes")
     assert "unusable" not in shop.problems
+
+
+def test_a_result_names_the_period_that_was_checked(stripe, catch_up, inbox):
+    assert "no period was checked" in catch_up().stdout
+    inbox.clock.offset += 301
+    result = catch_up("--json")
+
+    assert result.lines[0]["since"] < result.lines[0]["until"] < iso(inbox.clock() - 299)
+    assert "--since 3d --dry-run" in result.stderr
+
+
+def test_a_run_that_fails_half_way_is_audited_with_what_it_recovered(stripe, inbox, catch_up, run, ran):
+    def lose_connection(request):
+        if stripe.sender.ledger[2].id.encode() in request.body:
+            raise ConnectionResetError
+
+    with failing(inbox, "processor", "dynamodb", "PutItem", when=lose_connection):
+        assert "failed, with 1 recovered" in catch_up("--since", "1h", "--yes", code=1).stderr
+
+    assert [(line["command"], line["count"]) for line in run("audit", "--json").lines] == [("catch-up", 1)]
+
+
+def test_a_run_that_goes_on_after_the_command_is_audited_as_started(stripe, run):
+    run("catch-up", "shop", "--dry-run", code=1)
+    run("catch-up", "shop", code=1)
+
+    assert [(line["command"], line["count"]) for line in run("audit", "--json").lines] == [("catch-up started", 0)]

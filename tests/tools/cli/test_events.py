@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from tests.support import SHOP, deliver, noise, send, signed, stored
+from tests.support import SHOP, deliver, everything_stored, noise, send, signed, stored
 from tests.tools.cli.conftest import interrupt
 from webhook_inbox import PermanentError
+from webhook_inbox.tools.cli.output import safe
 
 TOML = SHOP + 'silence = "1h"\n[sources.other]\nsender = "github"\nsilence = false\n'
 HOSTILE = "\x1b]0;owned\x07\x1b[2J\x9b31m\u202e[bold]:smile:[/nothing]\r"
@@ -173,3 +174,64 @@ def test_status_exits_with_1_once_a_source_is_silent(inbox, run, shop):
 def test_alarms_that_reach_nobody_are_a_problem_except_locally(run):
     assert "Alarms reach nobody" in run("status", code=1).stdout
     assert "Healthy" in run("status", "--local").stdout
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_a_list_that_is_cut_short_says_so_in_a_pipe_too(inbox, run, options):
+    for number in range(3):
+        deliver(inbox, f"e{number}")
+
+    cut, whole = (run("list", "--limit", limit, *options) for limit in (2, 3))
+
+    assert (len(cut.stdout.splitlines()), whole.stderr) == (2, "")
+    assert "only the latest 2, and more match" in cut.stderr
+
+
+def test_matching_takes_a_whole_id_or_number_and_field_says_where(inbox, run):
+    for event_id, order, total in (("evt_1", 1042, 5), ("evt_10", 7, 10420), ("evt_1_b", 8, 1042)):
+        inbox.clock.offset += 1
+        deliver(inbox, event_id, order={"number": order}, total=total)
+
+    assert ids(run("list", "--json", "--matching", "1042")) == ["evt_1_b", "evt_1"]
+    assert ids(run("list", "--json", "--matching", "1042", "--field", "order")) == ["evt_1"]
+    assert ids(run("list", "--json", "--containing", "1042", "--field", "total")) == ["evt_1_b", "evt_10"]
+    assert "--containing finds a part" in run("list", "--matching", "104").stderr
+    assert "Add --matching" in run("discard", "--field", "total", "--yes", code=2).stderr
+    run("discard", "--matching", "evt_1", "--yes")
+    assert ids(run("list", "--json", "--status", "discarded")) == ["evt_1"]
+
+
+def test_a_note_is_shown_exported_and_searched_by_an_erasure(inbox, run, app):
+    app.on("shop")(lambda event: event.note("not shipped: ann@example.com is blocked\x1b"))
+    send(inbox, "e1")
+
+    assert run("show", "shop", "e1").stdout.endswith("done\t\tnot shipped: ann@example.com is blocked\\x1b\n")
+    exported = json.loads(run("export", "--matching", "ann@example.com").stdout)
+    assert (exported["matched"], exported["history"][0]["note"][:11]) == (["(notes)"], "not shipped")
+    run("erase", "--matching", "ann@example.com", "--yes")
+    assert "ann@example.com" not in everything_stored(inbox)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        pytest.param(each, marks=pytest.mark.toml(SHOP + each))
+        for each in ('mask = ["email"]', 'keep = ["id", "street"]')
+    ],
+)
+def test_a_search_for_a_person_counts_the_events_that_have_lost_fields(inbox, run, ran, setting):
+    send(inbox, "e1", email="ann@example.com", street="1 High St")
+
+    for command in (["erase", "--yes"], ["export"]):
+        assert "searched in full: 1 event of shop" in run(*command, "--matching", "ann@example.com").stderr
+    assert "searched in full" not in run("export", "--matching", "1 High St").stderr
+
+
+def test_text_keeps_its_joiners_and_spaces_and_nothing_that_reorders_or_hides():
+    persian, family = "\u0645\u06cc\u200c\u0631\u0648\u0645", "\U0001f468\u200d\U0001f469\u200d\U0001f467"
+    scotland = "\U0001f3f4\U000e0067\U000e0062\U000e0073\U000e0063\U000e0074\U000e007f"
+    for text in (persian, family, scotland, "1\u202f000\xa0\u20ac\u3000"):
+        assert safe(text) == text
+    for hidden in "\u202e\u2066\u200f\u061c\u200b\u2028\ufeff\x9b\U000e0067":
+        assert safe(persian + hidden) == persian + ascii(hidden)[1:-1]
+    assert safe("evt\u200d_1") == r"evt\u200d_1"

@@ -1,6 +1,6 @@
 """The commands, on events that have several handlers."""
 
-from unittest.mock import Mock
+from unittest.mock import ANY, Mock
 
 import pytest
 
@@ -50,9 +50,9 @@ def test_list_show_and_status_tell_each_job(inbox, run, fan):
     assert (row["status"], row["origin"], row["jobs"]["mail"]) == (
         "failed",
         "delivery",
-        {"status": "retrying", "attempts": 1},
+        {"status": "retrying", "attempts": 1, "wait_ms": ANY, "run_ms": ANY, "finished_at": None},
     )
-    assert (listed(run, "--status", "done"), listed(run, "--handler", "crm")) == (["plain", "e1"], ["e1"])
+    assert (listed(run, "--status", "done"), listed(run, "--handler", "crm")) == (["plain"], ["e1"])
     assert listed(run, "--handler", "crm", "--status", "retrying") == []
     assert "crm:failed" in run("list").stdout
     assert any(
@@ -136,8 +136,8 @@ def test_a_limit_takes_the_latest_arrival_whichever_is_due_last(inbox, run, app)
 def test_looking_finds_any_part_of_a_value_or_an_id_and_erasing_does_not(inbox, run, ran):
     inbox.send("shop", body={"mail": "ann@acme-corp.com", "order": 1884120, "to": "山田太郎様"}, id="delivery-77x")
     for part in ("acme-corp.com", "88412", "山田太郎", "very-77x"):
-        assert listed(run, "--matching", part) == ["delivery-77x"]
-    assert listed(run, "--matching", "acme-inc") == []
+        assert listed(run, "--containing", part) == ["delivery-77x"]
+    assert listed(run, "--containing", "acme-inc") == []
     assert run("erase", "--matching", "88412", "--yes", "--json").lines == [{"found": 0, "erased": 0}]
 
 
@@ -187,3 +187,31 @@ def test_tail_reports_a_job_that_changes_under_a_failed_event(inbox, run, fan, n
 def test_status_counts_the_run_queue(inbox, run, monkeypatch):
     monkeypatch.setattr(RunQueue, "backlog", lambda _: 7)
     assert run("status", "--json").lines[0]["queued"] == 7
+
+
+def test_an_event_is_not_listed_as_done_while_another_of_its_jobs_has_failed(inbox, run, fan):
+    send(inbox, "plain")
+
+    assert listed(run, "--status", "done") == ["plain"]
+    assert listed(run, "--status", "done", "--handler", "default") == ["plain", "e1"]
+
+
+def test_a_replay_warns_before_it_skips_a_delay(inbox, run, fan):
+    assert "Scheduled jobs" not in run("replay", "--source", "shop", "--dry-run").stderr
+    refused = run("replay", "--status", "scheduled", code=2)
+
+    assert "Scheduled jobs in this replay: 1. A replay runs them now" in refused.stderr
+    assert jobs(inbox)["later"] == "scheduled"
+
+
+def test_a_replay_of_a_superseded_event_asks_a_person_first(inbox, run, app, terminal):
+    app.on("shop", entity="order", debounce="10s")(lambda event: None)
+    for event_id in ("old", "new"):
+        inbox.clock.offset += 1
+        send(inbox, event_id, order=1)
+    inbox.advance("1m")
+
+    assert "older update would run last" in run("replay", "shop", "old", input="n\n", code=1).stderr
+    assert jobs(inbox, "old") == {"default": "superseded"}
+    assert "older update would run last" in run("replay", "shop", "old", "--yes").stderr
+    assert jobs(inbox, "old") == {"default": "done"}

@@ -86,3 +86,15 @@ def test_a_request_that_is_readmitted_while_the_operator_reads_the_preview_is_no
     monkeypatch.setattr("webhook_inbox.tools.cli.output.confirm", lambda *_: minutes(inbox, 1))
 
     assert "Run this again" in run("erase", "--matching", "ann@example.com", code=1).stderr
+
+
+def test_a_retry_says_what_the_watchdog_recovered_first(inbox, run, ran):
+    for number in range(2):
+        inbox.post(signed(inbox, {"id": f"e{number}"}, secret="new"))
+    run("secret", "set", "shop", input="new")
+    inbox.advance("2m")
+
+    said = run("quarantine", "retry", "shop").stdout
+
+    assert len(ran) == 2
+    assert "nothing is waiting in quarantine. The watchdog or an earlier retry has already recovered 2 events" in said

@@ -116,6 +116,21 @@ def test_a_rotation_refuses_no_delivery_and_ends_within_the_stated_time(inbox, r
     assert (status_with(inbox, old), status_with(inbox, "new")) == (401, 200)
 
 
+def test_the_only_key_that_has_worked_is_retired_only_by_its_id(inbox, run):
+    [good] = secrets(inbox)
+    assert status_with(inbox, good) == 200
+    run("secret", "set", "shop", input="mistyped")
+    mistyped_id, good_id = (key["key_id"] for key in run("secret", "list", "shop", "--json").lines)
+
+    assert (
+        f"mistyped, run `inbox secret retire shop {mistyped_id}" in run("secret", "retire", "shop", "-y", code=2).stderr
+    )
+    assert f"Only key {good_id} has verified" in run("secret", "retire", "shop", good_id, code=2).stderr
+    assert good in secrets(inbox)
+    run("secret", "retire", "shop", good_id, "--yes")
+    assert secrets(inbox) == ["mistyped"]
+
+
 def test_the_last_key_goes_only_by_force(inbox, run):
     assert "last key" in run("secret", "retire", "shop", "--yes", code=1).stderr
     assert "hunter2" not in run("secret", "retire", "shop", "hunter2", code=1).output

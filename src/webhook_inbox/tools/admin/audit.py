@@ -5,7 +5,8 @@ The trail is not tamper-proof: anyone who may write to the table can also rewrit
 
 import getpass
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 from msgspec import Struct
@@ -83,6 +84,48 @@ def record(
         append(target.services.table, entry)
     except AWS_ERRORS as error:
         raise InboxError(f"The change was made, but the audit trail does not have it. {explain(error)}") from None
+
+
+class Tally:
+    """Calling a tally adds to its count."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def __call__(self, changed: int = 1) -> None:
+        self.count += changed
+
+    def and_then(self, progress: Callable[[], object]) -> Callable[[], None]:
+        """Return a function that counts one change, and then calls `progress`."""
+
+        def count() -> None:
+            self()
+            progress()
+
+        return count
+
+
+@contextmanager
+def counting(
+    target: Target,
+    command: str,
+    *,
+    source: str | None = None,
+    name: str | None = None,
+    tenant: str | None = None,
+    via: Via = "cli",
+    even_none: bool = False,
+) -> Iterator[Tally]:
+    """Yield a tally of changes, and record it on leaving the block, even after an error or Ctrl-C.
+
+    A tally of zero leaves no entry, unless the command also changes what it does not count, and sets `even_none`.
+    """
+    tally = Tally()
+    try:
+        yield tally
+    finally:
+        if tally.count or even_none:
+            record(target, command, tally.count, source=source, name=name, tenant=tenant, via=via)
 
 
 def entries(target: Target, since: float = 0, until: float = math.inf) -> Iterator[AuditRow]:

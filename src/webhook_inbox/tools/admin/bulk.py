@@ -32,7 +32,7 @@ class ReplayPlan:
         self._table, self._now = services.table, services.clock()
         # Times are left out of the key: "since 1h" means another time when it is repeated.
         filters = (selection.source, selection.type, selection.status, selection.text, selection.handler)
-        name = with_tenant(selection.tenant, *(each or "" for each in filters))
+        name = with_tenant(selection.tenant, *(each or "" for each in filters), *selection.fields)
         self._journal = self._table.load(BulkReplay(pk=f"control#replay#{name}"))
         resumed = None
         if self._now < (self._journal.expires or 0):

@@ -1,5 +1,6 @@
 """Replays or discards one event, and pauses or resumes a source or a handler."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
 
@@ -20,6 +21,12 @@ from webhook_inbox.runtime.services import Services
 from webhook_inbox.tools.admin.events import Selection, attempts
 
 _DISCARDED_WHILE_RUNNING = "It was discarded while this attempt ran, so the handler's work may have been done."
+# A replay of a job with one of these statuses overrides what its handler asked for.
+_REPLAY_OVERRIDES: dict[Status, str] = {
+    "superseded": "A later event replaced each of them, so the older update would run last.",
+    "scheduled": "A replay runs them now, and skips what is left of their delay or debounce.",
+    "cancelled": "A replay runs them in spite of the events that cancelled them.",
+}
 
 
 def replay(
@@ -53,6 +60,17 @@ def replay(
         raise InboxError(f'"{event.record.id}" was not replayed: it changed in the meantime.')
     scheduler.give_back_slots(services, (job for job in event.jobs.values() if job.handler in handlers))
     return written
+
+
+def replay_warnings(found: Iterable[EventJobs], handler: str | None = None, status: Status | None = None) -> list[str]:
+    """Say what a replay of these events would override. A job that only waits for its rate goes back in line."""
+    jobs = (event.jobs.get(name) for event in found for name in replayable(event, handler, status))
+    counts = Counter(job.status for job in jobs if job and not (job.status == "scheduled" and job.has_slot))
+    return [
+        f"{each.title()} jobs in this replay: {counts[each]:,}. {consequence}"
+        for each, consequence in _REPLAY_OVERRIDES.items()
+        if counts[each]
+    ]
 
 
 def keyed_step_names(jobs: Iterable[Job]) -> list[str]:
@@ -160,23 +178,31 @@ def paused(services: Services) -> tuple[str, ...]:
     return services.table.load(Pauses()).sources
 
 
-def pause(services: Services, source: str, handler: str | None = None) -> None:
-    """Pause a source or one of its handlers, from the processor's next batch."""
+def pause(services: Services, source: str, handler: str | None = None) -> bool:
+    """Pause a source or one of its handlers, from the processor's next batch. Return False if it was paused already."""
     table, name = services.table, scheduler.pause_name(services.config.source(source).name, handler)
-    table.change(table.load(Pauses()), lambda old: replace(old, sources=tuple(sorted({*old.sources, name}))))
+
+    def rule(old: Pauses) -> Pauses | None:
+        return None if name in old.sources else replace(old, sources=tuple(sorted({*old.sources, name})))
+
+    return table.change(table.load(Pauses()), rule) is not None
 
 
-def resume(services: Services, source: str, handler: str | None = None) -> None:
-    """End a pause and wake its first jobs. The watchdog wakes the rest."""
+def resume(services: Services, source: str, handler: str | None = None) -> bool:
+    """End a pause and wake its first jobs, leaving the rest to the watchdog. Return False if there was no pause."""
     table, ended = services.table, scheduler.pause_name(source, handler)
-    pauses = table.load(Pauses())
-    if ended not in pauses.sources:
+
+    def rule(old: Pauses) -> Pauses | None:
+        return replace(old, sources=tuple(sorted({*old.sources} - {ended}))) if ended in old.sources else None
+
+    was_paused = table.change(table.load(Pauses()), rule) is not None
+    if not was_paused:
         services.config.source(source)
-    table.change(pauses, lambda old: replace(old, sources=tuple(name for name in old.sources if name != ended)))
     indexes, left = services.indexes(table.load(WatchdogState())), paused(services)
     for queue in indexes.queues():
         if (queue.lane, queue.source) == ("paused", source) and scheduler.may_wake(queue, left):
             next(scheduler.rescue(services, indexes, queue), None)
+    return was_paused
 
 
 def paused_handlers(pauses: Iterable[str], source: str) -> list[str]:

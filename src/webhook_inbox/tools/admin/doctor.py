@@ -18,7 +18,7 @@ from webhook_inbox.model.event import EventRecord, event_key
 from webhook_inbox.model.versions import UPGRADE
 from webhook_inbox.runtime.indexes import NoTenantIndex
 from webhook_inbox.runtime.scheduler import RUNNABLE
-from webhook_inbox.tools.admin import account, alerts, scheduled
+from webhook_inbox.tools.admin import account, alerts, scheduled, unmatched
 from webhook_inbox.tools.admin.aws_errors import explain, is_denial
 from webhook_inbox.tools.admin.status import queue_backlog, status
 from webhook_inbox.tools.admin.target import Target
@@ -296,6 +296,8 @@ def _handlers(target: Target, variables: Variables) -> _Findings:
     yield "ok", "The handlers load, and match the sources in inbox.toml."
     needed = inspection.with_cues(routes)
     yield from subscriptions(schedule.states(target.services), needed, target.services.stack.option)
+    for warning in unmatched.among_latest(target.services, routes):
+        yield "warning", warning
     for handler in scheduled.outdated(target.services, routes):
         retime = target.command(f"retime --handler {handler}")
         yield "warning", f"Jobs of {handler} are waiting for longer than its present settings ask. Run {retime}."

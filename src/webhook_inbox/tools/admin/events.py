@@ -69,6 +69,10 @@ class Selection(Struct, frozen=True, kw_only=True):
     until: float | None = None
     text: str | None = None
     """Text that must be in the payload, the id or a header, in any letter case or escaping."""
+    is_whole: bool = False
+    """Whether `text` must stand by itself, so that "evt_1" does not select "evt_10"."""
+    fields: tuple[str, ...] = ()
+    """If there are any, `text` must be at or under one of these paths of the payload."""
 
     def admits_type(self, event_type: str) -> bool:
         return self.type is None or type_matches(self.type, event_type)
@@ -83,6 +87,12 @@ class Selection(Struct, frozen=True, kw_only=True):
         return [
             name for name, status in found.items() if self.handler in (None, name) and self.status in (None, status)
         ]
+
+    def admits_jobs(self, event: EventJobs) -> bool:
+        """An event is not done while one of its jobs is open, whatever the others have done."""
+        if self.status == "done" and not self.handler:
+            return event.status == "done"
+        return bool(self.handlers(event))
 
     def admits(self, record: EventRecord) -> bool:
         in_time = (self.since or 0) <= record.received_at <= (self.until or math.inf)
@@ -145,14 +155,24 @@ def is_in_due_index(selection: Selection) -> bool:
 
 
 def matches(services: Services, selection: Selection, event: EventJobs) -> bool:
-    record, text = event.record, selection.text
-    if not (selection.admits(record) and selection.handlers(event)):
+    if not (selection.admits(event.record) and selection.admits_jobs(event)):
         return False
-    return (
-        text is None
-        or any(search.may_hold(each, text) for each in (record.id, *record.headers.values()))
-        or search.contains(services.store.body(record) or b"", text, record.content_type)
-    )
+    return selection.text is None or _has_text(services, selection, selection.text, event.record)
+
+
+def _has_text(services: Services, selection: Selection, text: str, record: EventRecord) -> bool:
+    holds = search.holds_whole if selection.is_whole else search.may_hold
+    if not selection.fields and any(holds(each, text) for each in (record.id, *record.headers.values())):
+        return True
+    body = services.store.body(record) or b""
+    if selection.is_whole:
+        found = [match for match in search.matches(body, record.content_type, text) if match.kind != "part"]
+    elif selection.fields:
+        texts = search.field_texts(body, record.content_type)
+        found = [search.Match(field, "part") for field, value in texts if holds(value, text)]
+    else:
+        return search.contains(body, text, record.content_type)
+    return any(not selection.fields or any(map(match.is_within, selection.fields)) for match in found)
 
 
 def payload_of(services: Services, record: EventRecord) -> bytes:
@@ -318,11 +338,22 @@ def summary(event: EventJobs) -> dict[str, Any]:
 
 def _job_summary(job: Job) -> dict[str, Any]:
     fields: dict[str, Any] = {"status": job.status, "attempts": job.attempts}
+    fields |= _last_attempt_times(job) | _times(finished_at=job.finished_at)
     if _is_about_another_event(job):
         fields["reason"] = job.reason
     if job.awaits:
         fields |= _times(waits_until=job.due_at)
     return fields
+
+
+def _last_attempt_times(job: Job) -> dict[str, int | None]:
+    times: dict[str, int | None] = {"wait_ms": None, "run_ms": None}
+    for attempt in job.history[-1:]:
+        if attempt.wait is not None:
+            times["wait_ms"] = round(attempt.wait * 1000)
+        if attempt.outcome != "lapsed":  # Nobody saw a lapsed attempt end.
+            times["run_ms"] = round(attempt.seconds * 1000)
+    return times
 
 
 def _is_about_another_event(job: Job) -> bool:
@@ -368,7 +399,7 @@ def _job_details(job: Job) -> dict[str, Any]:
     return {
         **_job_summary(job),
         "reason": job.reason or None,
-        **_times(finished_at=job.finished_at, replayed_at=job.replayed_at, next_attempt_at=_next_attempt_at(job)),
+        **_times(replayed_at=job.replayed_at, next_attempt_at=_next_attempt_at(job)),
         "idempotency_key": job.idempotency_key,
     }
 

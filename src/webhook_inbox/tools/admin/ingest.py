@@ -228,11 +228,18 @@ def plan(services: Services, source: Source, events: Sequence[ExtractedEvent], *
     )
 
 
-def store(services: Services, source: Source, events: Sequence[ExtractedEvent], progress: Callable[[], object]) -> int:
+def store(
+    services: Services,
+    source: Source,
+    events: Sequence[ExtractedEvent],
+    progress: Callable[[], object],
+    on_new: Callable[[], object] = lambda: None,
+) -> int:
     """Store the events one at a time, to keep their order, and return how many were new. It is safe to repeat."""
     new = 0
     for event in events:
         if ingestion.admit(services, listed_events.prepare(services, source, event, "ingest")):
             new += 1
+            on_new()
         progress()
     return new

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from webhook_inbox import payload
 from webhook_inbox.aws.dynamodb.table import Marker
 from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.model import leases, retention
@@ -63,6 +62,10 @@ class SearchResult:
     """The matches that may be someone else's, each with one event that has it, or with None for a kept result."""
     with_documents: list[EventRecord] = field(default_factory=list)
     """The events that did not match, but hold a document whose text could not be searched."""
+    trimmed: Collection[str] = ()
+    """The sources whose `keep` drops fields on arrival."""
+    incomplete: dict[str, str] = field(default_factory=dict)
+    """The source of each event that did not match, but has lost fields to `mask` or `keep`, by the event's key."""
     unsearched: int = 0
     """How many items and spool objects could not be searched, because a newer release stored them."""
 
@@ -81,6 +84,8 @@ class SearchResult:
         is_theirs = self.note(record.pk, found, record)
         if not is_theirs and any(mark in body for mark in _DOCUMENT_MARKS):
             self.with_documents.append(record)
+        if not is_theirs and body and (record.loss == "masked" or record.source in self.trimmed):
+            self.incomplete[record.pk] = record.source
         return is_theirs
 
     def note(self, pk: str, found: list[Match], record: EventRecord | None = None) -> bool:
@@ -139,11 +144,7 @@ def search(
         found.sources = tenants.sources_with(services, source)
     if len(found.text) < SHORTEST_TEXT:
         raise ConfigError(f"Give at least {SHORTEST_TEXT} characters: a whole e-mail address or customer id.")
-    for path in fields:
-        try:
-            payload.check_path(path)
-        except ValueError as error:
-            raise ConfigError(f"--field: {error}") from None
+    found.trimmed = [name for name, each in services.config.sources.items() if each.keep]
     names: Collection[str | None] = found.sources or (None,)
     keys = [key for name in names for key in quarantine.stored(services, name, tenant)]
     found.requests = list(quarantine.search(services, keys, found.text, found.accepted, found.pass_over, progress))
@@ -280,6 +281,7 @@ def _matches_beside_the_body(record: EventRecord, text: str) -> list[Match]:
 
 def _matches_in_job(job: Job, text: str) -> list[Match]:
     texts = [("(errors)", attempt.error) for attempt in job.history]
+    texts += [("(notes)", attempt.note) for attempt in job.history]
     texts += [(_STEPS, each) for name, step in job.steps.items() for each in (name, step.result or "")]
     if _used_key(job, text):
         texts.append((_STEPS, text))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
@@ -26,6 +27,8 @@ from webhook_inbox.senders.types import Certificates
 from webhook_inbox.senders.verify.diagnosis import explain
 from webhook_inbox.senders.verify.keys import local_certificates
 from webhook_inbox.tenants import keys as tenant_keys
+from webhook_inbox.tools.admin import events
+from webhook_inbox.tools.admin.keys import SEARCHED_EVENTS
 from webhook_inbox.units import iso
 
 Progress = Callable[[], object]
@@ -154,14 +157,35 @@ def _certificates(services: Services, keys: Sequence[Key]) -> Certificates:
     return local_certificates(keys) if services.stack.is_local else certificates.fetch
 
 
-def retry(services: Services, source: Source, progress: Progress = lambda: None, tenant: str | None = None) -> Retried:
+def recovered_earlier(services: Services, source: Source, tenant: str | None = None) -> int:
+    """Count the source's latest events that have come from quarantine, of those that it would otherwise still hold.
+
+    The watchdog verifies the quarantine soon after a key is set, so it often leaves nothing for `retry` to recover.
+    """
+    since = services.clock() - (source.quarantine or 0)
+    latest = events.timeline(services, events.Selection(source=source.name, tenant=tenant, since=since))
+    return sum(entry.origin == "quarantine" for entry in islice(latest, SEARCHED_EVENTS))
+
+
+def retry(
+    services: Services,
+    source: Source,
+    progress: Progress = lambda: None,
+    tenant: str | None = None,
+    on_passed: Progress = lambda: None,
+) -> Retried:
     """Verify each request now, oldest first, and store the events of those that pass."""
-    each = [_retry(services, source, *pair, progress) for pair in _waiting(services, source.name, tenant)]
+    each = [_retry(services, source, *pair, progress, on_passed) for pair in _waiting(services, source.name, tenant)]
     return Retried._make(map(sum, zip(*each, strict=True)))
 
 
 def _retry(
-    services: Services, source: Source, quarantine: Quarantine, waiting: list[str], progress: Progress
+    services: Services,
+    source: Source,
+    quarantine: Quarantine,
+    waiting: list[str],
+    progress: Progress,
+    on_passed: Progress,
 ) -> Retried:
     keys = tenant_keys.signing(services, source, quarantine.tenant)
     verdicts = Counter[readmit.Verdict]()
@@ -169,7 +193,10 @@ def _retry(
     with readmit.Readmission(services, source, keys, _certificates(services, keys), quarantine.tenant) as readmission:
         for key, may_pass in _side_by_side(readmission.may_pass, waiting):
             if may_pass:
-                verdicts[readmission.attempt(key)] += 1
+                verdict = readmission.attempt(key)
+                verdicts[verdict] += 1
+                if verdict in ("recovered", "known"):
+                    on_passed()
             else:
                 ruled_out.add(key)
             progress()

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any, Literal, NamedTuple, get_args
 
+from msgspec.structs import replace
+
 from webhook_inbox.aws.dynamodb.table import LARGEST_BATCH
 from webhook_inbox.chunks import chunks
 from webhook_inbox.config import CANARY
@@ -110,7 +112,9 @@ def _events(services: Services, selection: Selection, pks: list[str], progress: 
 
 
 def _selected(services: Services, selection: Selection, pks: Iterable[str]) -> list[EventJobs]:
-    return [event for event in events.read(services, pks) if events.matches(services, selection, event)]
+    """Read the events, and leave it to `_parts` to choose among their jobs."""
+    any_job = replace(selection, status=None)
+    return [event for event in events.read(services, pks) if events.matches(services, any_job, event)]
 
 
 # Grouping
@@ -130,11 +134,10 @@ def _parts(event: EventJobs, selection: Selection, *, by_handler: bool) -> Itera
     jobs = {name: event.jobs[name] for name in selection.handlers(event)}
     if selection.handler and not any(map(_handler_of, jobs.values())):
         return
-    if not by_handler:
+    if by_handler:
+        yield from ((values | {"status": job.status, "handler": _handler_of(job)}, [job]) for job in jobs.values())
+    elif selection.admits_jobs(event):
         yield values | {"status": EventJobs(record, jobs).status}, []
-        return
-    for job in jobs.values():
-        yield values | {"status": job.status, "handler": _handler_of(job)}, [job]
 
 
 def _handler_of(job: Job) -> str:
@@ -155,7 +158,7 @@ class _Group:
         self.count += 1
         for job in jobs:
             self.failed += job.status == "failed"
-            self.waits += (wait for each in job.history if (wait := getattr(each, "wait", None)) is not None)
+            self.waits += (each.wait for each in job.history if each.wait is not None)
             # A lapsed attempt's time runs until the watchdog noticed it, so it says nothing about the handler.
             self.runs += (each.seconds for each in job.history if each.outcome != "lapsed")
 

@@ -7,7 +7,7 @@ import click
 
 from webhook_inbox.alerts.checks.catch_up import of_finding
 from webhook_inbox.catch_up import schedule
-from webhook_inbox.catch_up.state import Scan
+from webhook_inbox.catch_up.state import Scan, blank_scan
 from webhook_inbox.config import Source
 from webhook_inbox.config.catch_up import VENDORS
 from webhook_inbox.errors import InboxError
@@ -51,10 +51,15 @@ def catch_up_now(
     if start and not dry_run:
         output.note("An event that another endpoint handled would run again. --dry-run counts them first.", "yellow")
         output.confirm(f"Run every event of {source.name} since {iso(start)} that the inbox lacks?", yes)
-    scan = _wait(target, schedule.start(services, source, start, dry_run=dry_run))
+    request = schedule.start(services, source, start, dry_run=dry_run)
+    try:
+        scan = _wait(target, request)
+    finally:
+        _record(target, request)
     _report(source, scan, as_json)
-    if scan.recovered:
-        audit.record(target, "catch-up", scan.recovered, source=source.name)
+    if not start and schedule.period_of(scan):
+        further = target.command(f"catch-up {source.name} --since 3d --dry-run")
+        output.note(f"That period is {span(scan.until - scan.since)} long. {further} looks further back.")
     for finding in scan.findings:
         alert = of_finding(source, settings, finding, services.stack.option)
         output.note(f"{alert.summary} {alert.advice}", "red")
@@ -102,11 +107,27 @@ def _wait(target: Target, request: schedule.Request) -> Scan:
     return found.scan
 
 
+def _record(target: Target, request: schedule.Request) -> None:
+    """Add what the run has recovered to the audit trail. A run that goes on without us may recover more."""
+    try:
+        goes_on = not (request.dry_run or schedule.progress(target.services, request).is_over)
+    except InboxError:  # The processor has given up.
+        goes_on = False
+    recovered = target.services.table.load(blank_scan(request.source, request.name)).recovered
+    if goes_on:
+        audit.record(target, "catch-up started", recovered, source=request.source)
+    elif recovered:
+        audit.record(target, "catch-up", recovered, source=request.source)
+
+
 def _report(source: Source, scan: Scan, as_json: bool) -> None:
     counts = {"listed": scan.listed, "missing": scan.missing, "recovered": scan.recovered}
     text = f"{source.name}: {', '.join(f'{number:,} {name}' for name, number in counts.items())}"
+    checked: dict[str, str | None] = {"since": None, "until": None}
     if period := schedule.period_of(scan):
-        text += f", {period}"
+        checked = {"since": iso(scan.since), "until": iso(scan.until)}
+    text += f", {period or 'and no period was checked in full'}"
     if left_out := schedule.left_out_of(scan):
         output.note(left_out, "yellow")
-    output.result(as_json, counts | {"problems": [finding.cause for finding in scan.findings]}, f"{text}.")
+    problems = [finding.cause for finding in scan.findings]
+    output.result(as_json, {**counts, **checked, "problems": problems}, f"{text}.")

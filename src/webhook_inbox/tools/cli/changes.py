@@ -1,4 +1,4 @@
-"""The commands `replay`, `retime`, `discard`, `pause`, `resume` and `pull`."""
+"""The commands `replay`, `retime`, `discard` and `pull`."""
 
 import json
 from collections import Counter
@@ -14,8 +14,7 @@ from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.model.job import Job
 from webhook_inbox.model.replay import replayable, why_not_replay
-from webhook_inbox.runtime.scheduler import pause_name
-from webhook_inbox.tools.admin import audit, bulk, changes, events, handlers, scheduled, stored_signals, tenants
+from webhook_inbox.tools.admin import audit, bulk, changes, events, handlers, scheduled, stored_signals
 from webhook_inbox.tools.admin.bulk import Apply
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
@@ -60,7 +59,7 @@ class _Change:
             arguments.pop(name) for name in ("event", "limit", "rate", "dry_run", "yes", "as_json")
         )
         self.is_bulk = not self._event
-        filters = {name for name, value in arguments.items() if value is not None}
+        filters = {name for name, value in arguments.items() if value not in (None, ())}
         names_one = len(self._event) == 2 and filters <= {"handler", "tenant"}
         if not (names_one or (self.is_bulk and filters)):
             raise click.UsageError("Name one event as SOURCE ID, or choose many with filters such as --status.")
@@ -70,11 +69,19 @@ class _Change:
     def named(self) -> EventJobs:
         return events.find(self._target.services, self._event[0], self._event[1], tenant=self.selection.tenant)
 
+    def warn(self, warnings: list[str]) -> None:
+        """Print the warnings. A change of many asks later in any case, and a change of one asks only a person."""
+        for warning in warnings:
+            output.note(warning, "yellow")
+        if warnings and not (self.is_bulk or self.dry_run) and output.can_ask():
+            output.confirm(f"{self._verb.title()} it?", self._yes)
+
     def one(self, event: EventJobs, refusal: str | None, touched: list[str], apply: Apply) -> None:
         record = event.record
         if not self.dry_run:
             event = apply(event)
-            self._record(1, record.source, record.tenant or None)
+            name, tenant = self.selection.handler, record.tenant or None
+            audit.record(self._target, self._verb, 1, source=record.source, name=name, tenant=tenant)
         elif refusal:
             raise InboxError(f'"{record.id}" would not be {self._verb}ed: {refusal}.')
         done = f"Would {self._verb}" if self.dry_run else f"{self._verb.title()}ed"
@@ -87,6 +94,9 @@ class _Change:
         for reason, number in Counter(reason for _, reason in left_out).items():
             output.note(f"Leaving out {plural(number)}: {reason}.", "yellow")
         tabulate(found[:_PREVIEWED], err=True)
+        output.note(f"This covers arrivals {output.period(self.selection.since, self.selection.until)}.")
+        if len(found) + len(left_out) == self.limit:
+            output.note(f"--limit stopped the search at the latest {plural(self.limit)}, and more may match.")
         summary = _tally(f"{plural(len(found))} to {self._verb}", map(self._kind, found))
         if self.dry_run or not found:
             output.result(self._as_json, self._counts(len(found), 0, len(left_out)), summary)
@@ -102,27 +112,25 @@ class _Change:
         return f"{self.selection.status or event.status} of {event.record.source}"
 
     def many(self, found: list[EventJobs], left_out: int, apply: Apply) -> None:
-        changed, refusals = 0, list[str]()
-        try:
-            with output.progress(f"{self._verb.title()}ing", len(found)) as advance:
+        refusals, selection = list[str](), self.selection
+        scope: dict[str, Any] = {"source": selection.source, "name": selection.handler, "tenant": selection.tenant}
+        with (
+            audit.counting(self._target, self._verb, **scope) as changed,
+            output.progress(f"{self._verb.title()}ing", len(found)) as advance,
+        ):
+            try:
                 for refusal in bulk.in_turn(found, apply, self._rate):
                     if refusal:
                         refusals.append(refusal)
                     else:
-                        changed += 1
+                        changed()
                     advance()
-        except KeyboardInterrupt:
-            raise InboxError(f"Stopped after {plural(changed)}. The same command does the rest.") from None
-        finally:
-            self._record(changed, self.selection.source, self.selection.tenant)
+            except KeyboardInterrupt:
+                raise InboxError(f"Stopped after {plural(changed.count)}. The same command does the rest.") from None
         for text in refusals:
             output.note(text, "yellow")
-        counts = self._counts(len(found), changed, left_out + len(refusals))
-        output.result(self._as_json, counts, f"{self._verb.title()}ed {plural(changed)}.")
-
-    def _record(self, count: int, source: str | None, tenant: str | None) -> None:
-        if count:
-            audit.record(self._target, self._verb, count, source=source, name=self.selection.handler, tenant=tenant)
+        counts = self._counts(len(found), changed.count, left_out + len(refusals))
+        output.result(self._as_json, counts, f"{self._verb.title()}ed {plural(changed.count)}.")
 
     def _counts(self, selected: int, changed: int, left_out: int) -> dict[str, int]:
         return {"selected": selected, f"{self._verb}ed": changed, "left_out": left_out}
@@ -147,6 +155,8 @@ def replay(target: Target, fresh: bool, step: str | None, key: str | None, **arg
     apply = partial(changes.replay, services, fresh=fresh, handler=handler, status=status, step=step, key=key)
     if not change.is_bulk:
         event = change.named()
+        if not why_not_replay(event, services.clock(), handler):
+            change.warn(changes.replay_warnings([event], handler))
         if handler:
             handlers.check_takes(app := _routes(target), handler, event)
             if not change.dry_run:
@@ -165,6 +175,7 @@ def replay(target: Target, fresh: bool, step: str | None, key: str | None, **arg
     if fresh:
         jobs = [job for event in plan.events for name, job in event.jobs.items() if handler in (None, name)]
         _name_keyed_steps(target, jobs)
+    change.warn(changes.replay_warnings(plan.events, handler, status))
     if change.agreed(plan.events, plan.left_out):
         if not routes and stored_signals.may_get_new_jobs(plan.events):
             routes = _routes_if_they_load(target)
@@ -190,7 +201,7 @@ def retime(target: Target, as_json: bool, handler: str | None, dry_run: bool, ye
     passed starts at once. Unlike a replay, it skips no wait that still applies.
     """
     options.begin_change(target)
-    jobs, retimed = scheduled.find(target.services, handler), 0
+    jobs = scheduled.find(target.services, handler)
     if handler is not None and not jobs:
         handlers.check_name(_routes(target), handler, None)
     summary = _tally(f"{plural(len(jobs), 'scheduled job')} to time again", (f"of {job.handler}" for job in jobs))
@@ -199,13 +210,11 @@ def retime(target: Target, as_json: bool, handler: str | None, dry_run: bool, ye
         return
     output.note(summary, "")
     output.confirm("Time them again?", yes)
-    try:
+    with audit.counting(target, "retime", name=handler) as retimed:
         for count in scheduled.retime(target.services, jobs):
-            retimed += count
-    finally:
-        if retimed:
-            audit.record(target, "retime", retimed, name=handler)
-    output.result(as_json, {"selected": len(jobs), "retimed": retimed}, f"Timed {plural(retimed, 'job')} again.")
+            retimed(count)
+    text = f"Timed {plural(retimed.count, 'job')} again."
+    output.result(as_json, {"selected": len(jobs), "retimed": retimed.count}, text)
 
 
 @click.command()
@@ -240,79 +249,6 @@ def _warn_of_running(jobs: list[Job]) -> None:
         )
 
 
-@click.command()
-@click.argument("source")
-@options.handler_option
-@options.tenant_option
-@options.on_stack
-def pause(target: Target, as_json: bool, source: str, handler: str | None, tenant: str | None) -> None:
-    """Events that the processor has already picked up still run."""
-    _refuse_both(handler, tenant)
-    options.begin_change(target)
-    if tenant:
-        _pause_tenant(target, as_json, source, tenant)
-        return
-    if handler is not None:
-        _check_handler(target, source, handler)
-    changes.pause(target.services, source, handler)
-    audit.record(target, "pause", 1, source=source, name=handler)
-    held = "Its jobs wait" if handler else "Its events are stored, and wait"
-    text = f"Paused {_title(source, handler)}. {held} for {_resume_command(target, source, handler)}."
-    output.result(as_json, _pause_state(source, handler, paused=True), text)
-
-
-@click.command()
-@click.argument("source")
-@options.handler_option
-@options.tenant_option
-@options.on_stack
-def resume(target: Target, as_json: bool, source: str, handler: str | None, tenant: str | None) -> None:
-    _refuse_both(handler, tenant)
-    options.begin_change(target)
-    if tenant:
-        _resume_tenant(target, as_json, source, tenant)
-        return
-    before = changes.paused(target.services)
-    if handler is not None and not (handler and pause_name(source, handler) in before):
-        _check_handler(target, source, handler)
-    changes.resume(target.services, source, handler)
-    audit.record(target, "resume", 1, source=source, name=handler)
-    if handler and source in before:
-        text = f"{source} itself is paused, so the jobs of {handler} still wait for {_resume_command(target, source)}."
-    elif pause_name(source, handler) not in before:
-        text = f"Nothing to resume: {_title(source, handler)} is not paused."
-    else:
-        text = f"Resumed {_title(source, handler)}. The events that were held run now, oldest first."
-    output.result(as_json, _pause_state(source, handler, paused=bool(handler) and source in before), text)
-    if handler is None:
-        for other in changes.paused_handlers(before, source):
-            output.note(f"Handler {other} stays paused until {_resume_command(target, source, other)}.", "yellow")
-
-
-def _refuse_both(handler: str | None, tenant: str | None) -> None:
-    if handler is not None and tenant:
-        raise click.UsageError("A tenant is paused for all its handlers. Give --tenant or --handler, and not both.")
-
-
-def _pause_tenant(target: Target, as_json: bool, source: str, tenant: str) -> None:
-    tenants.pause(target.services, source, tenant)
-    audit.record(target, "pause", 1, source=source, tenant=tenant)
-    resume = target.command(f"resume {source} --tenant {tenant}")
-    text = f"Paused tenant {tenant} of {source}. Its events are stored, and wait for {resume}."
-    output.result(as_json, {"source": source, "tenant": tenant, "paused": True}, text)
-
-
-def _resume_tenant(target: Target, as_json: bool, source: str, tenant: str) -> None:
-    text = f"Nothing to resume: tenant {tenant} of {source} is not paused."
-    if tenants.resume(target.services, source, tenant):
-        audit.record(target, "resume", 1, source=source, tenant=tenant)
-        text = f"Resumed tenant {tenant} of {source}. The events that were held run now, oldest first."
-    is_held = source in changes.paused(target.services)
-    if is_held:
-        text = f"{source} itself is paused, so the events of {tenant} still wait for {_resume_command(target, source)}."
-    output.result(as_json, {"source": source, "tenant": tenant, "paused": is_held}, text)
-
-
 def _routes(target: Target) -> App:
     return handlers.routes(target, options.handler_variables(target))
 
@@ -324,25 +260,6 @@ def _routes_if_they_load(target: Target) -> App | None:
     except ConfigError:
         output.note("The handlers do not load here, so events from before a cancel_on may not count for it.", "yellow")
         return None
-
-
-def _check_handler(target: Target, source: str, handler: str) -> None:
-    target.services.config.source(source)
-    handlers.check_name(_routes(target), handler, source)
-
-
-def _title(source: str, handler: str | None) -> str:
-    return f"handler {handler} of {source}" if handler else source
-
-
-def _resume_command(target: Target, source: str, handler: str | None = None) -> str:
-    return target.command(f"resume {source} --handler {handler}" if handler else f"resume {source}")
-
-
-def _pause_state(source: str, handler: str | None, *, paused: bool) -> dict[str, object]:
-    if handler:
-        return {"source": source, "handler": handler, "paused": paused}
-    return {"source": source, "paused": paused}
 
 
 @click.command()

@@ -81,18 +81,24 @@ def tabulate(found: Sequence[EventJobs], *, err: bool = False) -> None:
 @options.on_stack
 def list_events(target: Target, as_json: bool, limit: int, **filters: Any) -> None:
     selection = options.selection_of(target, filters)
-    found = list(islice(events.select(target.services, selection, limit), limit))
+    found = list(islice(events.select(target.services, selection, limit + 1), limit + 1))
     if as_json:
-        for event in found:
+        for event in found[:limit]:
             output.emit(events.summary(event))
-        return
-    tabulate(found)
+    else:
+        tabulate(found[:limit])
+    if len(found) > limit:
+        output.note(f"These are only the latest {limit:,}, and more match. Raise --limit to see them.", "yellow")
     if not found:
-        output.note("No events match.")
-        if selection.handler:
-            output.note("--handler takes a name from the Name column of `inbox check`, and not a function's name.")
-    elif len(found) == limit and output.on_terminal():
-        output.note(f"These are the first {limit}. Raise --limit to see any more.")
+        _explain_no_match(selection)
+
+
+def _explain_no_match(selection: Selection) -> None:
+    output.note(f"No events match, among arrivals {output.period(selection.since, selection.until)}.")
+    if selection.handler:
+        output.note(options.HANDLER_HINT)
+    if selection.is_whole:
+        output.note("--matching finds only a whole word, id or number. --containing finds a part of one.")
 
 
 class Tail:
@@ -204,11 +210,15 @@ def _describe(details: dict[str, Any], *, by_handler: bool) -> None:
 
 
 def _list_attempts(history: list[dict[str, Any]], *, by_handler: bool) -> None:
-    headings = ("Attempt", "Started (UTC)", "Took", "Outcome", "Error")
+    headings = ["Attempt", "Started (UTC)", "Took", "Outcome", "Error"]
+    rows = list(map(_attempt_row, history))
+    if any(each["note"] for each in history):
+        headings.append("Note")
+        rows = [[*row, each["note"]] for row, each in zip(rows, history, strict=True)]
     if by_handler:
-        output.table(("Handler", *headings), [[each["handler"], *_attempt_row(each)] for each in history])
-    else:
-        output.table(headings, list(map(_attempt_row, history)))
+        headings.insert(0, "Handler")
+        rows = [[each["handler"], *row] for row, each in zip(rows, history, strict=True)]
+    output.table(headings, rows)
 
 
 def _job_row(name: str, job: dict[str, Any]) -> list[Cell]:
@@ -240,7 +250,7 @@ def audit(target: Target, as_json: bool, **window: Any) -> None:
     elif rows:
         output.table(("Time (UTC)", "Command", "Count", "Source", "Name", "From", "Who"), list(map(_cells, rows)))
     else:
-        output.note("No change is on record for that time.")
+        output.note(f"No change is on record {output.period(selection.since, selection.until)}.")
 
 
 def _cells(row: AuditRow) -> list[str]:

@@ -79,7 +79,8 @@ def _record(target: Target, source: str, tenant: str | None, ids: list[str]) -> 
         output.note(f"It stopped after {plural(so_far.total(), 'id')}. Run the command again to finish.", "yellow")
         raise
     finally:
-        audit.record(target, "import", so_far["recorded"] + so_far["closed"], source=source, tenant=tenant)
+        if changed := so_far["recorded"] + so_far["closed"]:
+            audit.record(target, "import", changed, source=source, tenant=tenant)
 
 
 def _report(outcomes: dict[str, id_import.ImportResult], as_json: bool) -> None:

@@ -76,13 +76,14 @@ def ingest_file(
     if plan.new:
         output.table(("ID", "TYPE", "OCCURRED"), list(map(_cells, plan.new[:_PREVIEWED])), err=True)
         output.confirm(f"Add {plural(len(plan.new))} to {source.name}, and run the handlers?", yes)
-    with output.progress("Ingesting", len(plan.new)) as advance:
-        new = ingest.store(services, source, plan.new, advance)
+    with (
+        audit.counting(target, "ingest", source=source.name, tenant=tenant) as added,
+        output.progress("Ingesting", len(plan.new)) as advance,
+    ):
+        new = ingest.store(services, source, plan.new, advance, added)
     known = plan.known + len(plan.new) - new
     text = f"Added {plural(new, 'new event')}. {known:,} known already, and {plan.old:,} skipped as too old."
     output.result(as_json, {"new": new, "known": known, "old": plan.old}, text)
-    if new:
-        audit.record(target, "ingest", new, source=source.name, tenant=tenant)
 
 
 def _summarise(target: Target, source: Source, plan: ingest.Plan) -> None:

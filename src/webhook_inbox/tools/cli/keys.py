@@ -214,26 +214,51 @@ def retire(
 ) -> None:
     """Remove a key from a source or a tenant.
 
-    KEY is an id from `inbox secret list`. Without it, the oldest key is removed. If that key verified the latest event,
-    the command asks you to confirm.
+    KEY is an id from `inbox secret list`. Without it, the oldest key is removed, unless it is the only one that has
+    verified an event. If the key verified the latest event, the command asks you to confirm.
     """
     options.begin_change(target)
     source_keys, owner = _keys_of(target, source, tenant), _owner(source, tenant)
     ids = [key.id for key in source_keys]
+    is_chosen = force or bool(key_id)
     if ids and not key_id:
         key_id = ids[-1]
     if key_id is None or key_id not in ids:
         # The message does not quote KEY, because the user may have typed the key itself in place of its id.
         raise InboxError(f"{owner} has no such key. Its keys' ids are: {', '.join(ids) or 'none'}.")
-    if len(ids) > 1 and next(iter(keys.last_uses(target.services, source, source_keys, tenant)), None) == key_id:
-        output.note(f"Key {key_id} verified the latest event, so the sender may still use it.", "yellow")
-        output.confirm("Retire it?", yes or force)
+    if len(ids) > 1:
+        used = list(keys.last_uses(target.services, source, source_keys, tenant))
+        if used == [key_id] and not is_chosen:
+            raise ConfigError(_only_working_key(target, _naming(source, tenant), key_id, ids[0]))
+        _confirm_retiring(key_id, used, yes or force)
     keys.retire(target.services, source, key_id, even_the_last=force, tenant=tenant)
     audit.record(target, "secret retire", 1, source=source, name=key_id, tenant=tenant)
     within = MINUTE if tenant else cache.FRESH_FOR
     stops_at = iso(target.services.clock() + within)
     text = f"Retired key {key_id} of {owner}. It stops working within {span(within)}, by {when(stops_at)}."
     output.result(as_json, {"source": source, "tenant": tenant, "key_id": key_id, "stops_working_by": stops_at}, text)
+
+
+def _only_working_key(target: Target, owner: str, key_id: str, newest: str) -> str:
+    the_newest, this_one = (target.command(f"secret retire {owner} {each}") for each in (newest, key_id))
+    return (
+        f"Nothing was retired: only key {key_id} has verified an event, so the sender may still use it.\n"
+        f"If the newest key was mistyped, run {the_newest}. Otherwise, wait for a delivery that uses it.\n"
+        f"If the old key has leaked, run {this_one}."
+    )
+
+
+def _confirm_retiring(key_id: str, used: list[str], yes: bool) -> None:
+    """`used` has the keys that have verified a stored event, latest first."""
+    if used == [key_id]:
+        output.note(f"Only key {key_id} has verified an event, so the sender may still use it.", "yellow")
+        output.confirm("Retire it, although no other key is known to work?", yes)
+    elif used[:1] == [key_id]:
+        output.note(f"Key {key_id} verified the latest event, so the sender may still use it.", "yellow")
+        output.confirm("Retire it?", yes)
+    elif not used:
+        output.note("No key has verified a stored event, so it is not known which of them work.", "yellow")
+        output.confirm(f"Retire key {key_id}?", yes or not output.can_ask())
 
 
 @click.group("handler-secret")

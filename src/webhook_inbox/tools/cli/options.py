@@ -25,6 +25,7 @@ Command = Callable[..., None]
 
 # The type of --limit. It has an upper bound because a command holds the selected events in memory.
 COUNT = click.IntRange(1, 1_000_000)
+HANDLER_HINT = "--handler takes a name from the Name column of `inbox check`, and not a function's name."
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print each result as a line of JSON.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would change, and stop.")
@@ -131,8 +132,23 @@ def moment(text: str) -> float | datetime:
             raise ValueError(f'{text!r} is not a time. Write "2h" for two hours ago, or "2027-03-25T10:30".') from None
 
 
+def _path(text: str) -> str:
+    from webhook_inbox import payload
+
+    payload.check_path(text)
+    return text
+
+
 tenant_option = click.option("--tenant", type=checked_name, metavar="NAME", help="Act on this tenant alone.")
 handler_option = click.option("--handler", metavar="NAME", help="Choose only this handler's jobs.")
+field_option = click.option(
+    "--field",
+    "fields",
+    metavar="PATH",
+    multiple=True,
+    type=_path,
+    help="Search only this field of the payload. You can give this option several times.",
+)
 filter_options = together(
     click.option("--source", metavar="NAME", help="Choose only this source's events."),
     tenant_option,
@@ -142,11 +158,16 @@ filter_options = together(
         "--status",
         type=click.Choice(get_args(Status), case_sensitive=False),
         metavar="STATUS",
-        help=f"Choose only jobs with this status: {', '.join(get_args(Status))}.",
+        help=f"Choose only jobs with this status: {', '.join(get_args(Status))}. "
+        "Without --handler, done leaves out an event that has a failed or unfinished job.",
     ),
     click.option(
-        "--matching", "text", metavar="TEXT", help="Choose only events with this text in their payload, id or headers."
+        "--matching",
+        metavar="TEXT",
+        help="Choose only events with this whole word, id or number in their payload, id or headers.",
     ),
+    click.option("--containing", metavar="TEXT", help="Do as --matching does, but also find the text inside a word."),
+    field_option,
 )
 window_options = together(
     click.option(
@@ -178,7 +199,17 @@ def selection_of(target: "Target", filters: dict[str, Any]) -> "Selection":
         raise click.UsageError("--since is later than --until. Swap them.")
     if any(isinstance(value, str) and not value.strip() for value in filters.values()):
         raise click.UsageError("A filter is empty. Give it a value, or leave it out.")
-    return Selection(**filters | times)
+    others = {name: value for name, value in filters.items() if name not in ("matching", "containing")}
+    return Selection(**others | times | _search_of(filters))
+
+
+def _search_of(filters: dict[str, Any]) -> dict[str, Any]:
+    whole, part = filters.get("matching"), filters.get("containing")
+    if whole and part:
+        raise click.UsageError("Give --matching or --containing, and not both.")
+    if filters.get("fields") and not (whole or part):
+        raise click.UsageError("--field says where to search. Add --matching TEXT, to say what for.")
+    return {"text": whole or part, "is_whole": bool(whole)}
 
 
 def offline_config(project: Project, environment: str) -> Config:

@@ -4,14 +4,16 @@ A sender chooses ids, types and payloads, so all text passes through `safe` and 
 """
 
 import json
+import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import click
 
 from webhook_inbox.errors import ConfigError, InboxError
+from webhook_inbox.units import iso
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -34,11 +36,25 @@ STATUS_STYLES = {
 }
 
 
+# Python calls these characters unprintable, but ordinary text needs them, and they neither control nor reorder a line.
+_PART_OF_TEXT = re.compile(
+    "(?<=[^\x00-\xa0\u2000-\u206f])[\u200c\u200d]"  # A joiner shapes Persian or an emoji. After ASCII it only hides.
+    "|[\xa0\u2000-\u200a\u202f\u205f\u3000]"  # These are spaces of other widths.
+    "|[\u0600-\u0605\u06dd]"  # These are Arabic signs that span a number.
+    "|\U0001f3f4[\U000e0061-\U000e007a]{5}\U000e007f"  # This is a region's flag, such as Scotland's.
+    "|[\U0001f300-\U0001faff]"  # An emoji may be newer than Python's tables.
+)
+
+
 def safe(text: str, keep: str = "") -> str:
     """Escape the characters that a terminal would obey or hide, such as ESC and line ends, except those in `keep`."""
     if text.isprintable():
         return text
-    return "".join(each if each.isprintable() or each in keep else ascii(each)[1:-1] for each in text)
+    needed = {place for found in _PART_OF_TEXT.finditer(text) for place in range(*found.span())}
+    return "".join(
+        each if each.isprintable() or each in keep or place in needed else ascii(each)[1:-1]
+        for place, each in enumerate(text)
+    )
 
 
 def plural(number: int, noun: str = "event") -> str:
@@ -48,6 +64,13 @@ def plural(number: int, noun: str = "event") -> str:
 def when(moment: str | None, otherwise: str = "never") -> str:
     """Cut an ISO time to whole seconds, or return `otherwise` if there is no time."""
     return f"{moment[:19]}Z" if moment else otherwise
+
+
+def period(since: float | None, until: float | None) -> str:
+    """Name the period between two Unix times, either of which may be open."""
+    start = when(iso(since)) if since else "the oldest that is stored"
+    end = when(iso(until)) if until else "now"
+    return f"from {start} to {end}"
 
 
 def on_terminal(*, err: bool = False) -> bool:
@@ -133,18 +156,22 @@ def ask_secret(label: str) -> str:
     return trimmed
 
 
+class Advance(Protocol):
+    def __call__(self, items: int = 1, /) -> None: ...
+
+
 @contextmanager
-def progress(label: str, total: int | None = None) -> Iterator[Callable[[], None]]:
-    """Show a progress bar on a terminal, and yield the function that advances it by one item."""
+def progress(label: str, total: int | None = None) -> Iterator[Advance]:
+    """Show a progress bar on a terminal, and yield the function that advances it."""
     if not on_terminal(err=True):
-        yield lambda: None
+        yield lambda items=1: None
         return
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
     columns = (label, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     with Progress(*columns, console=_console(True), transient=True) as bar:
         task = bar.add_task(label, total=total)
-        yield lambda: bar.advance(task)
+        yield lambda items=1: bar.advance(task, items)
 
 
 def _console(err: bool) -> "Console":

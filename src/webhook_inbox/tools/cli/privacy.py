@@ -36,13 +36,7 @@ _UNVERIFIED = (
 
 _whose = options.together(
     click.option("--matching", "text", metavar="TEXT", help="The person's whole e-mail address or customer id."),
-    click.option(
-        "--field",
-        "fields",
-        metavar="PATH",
-        multiple=True,
-        help="Search only this field of the payload. You can give this option several times.",
-    ),
+    options.field_option,
     click.option(
         "--tenant",
         type=checked_name,
@@ -78,6 +72,13 @@ def _search(
         show = target.command(f"show {events.as_arguments(unread[0])} --body")
         held = f"A PDF or an office document in {plural(len(unread))} could not be searched"
         output.note(f"{held}. If one may be theirs, read it, and search for its event's id: {show}", "yellow")
+    if incomplete := Counter(name for pk, name in found.incomplete.items() if pk not in found.matched):
+        where = " and ".join(f"{plural(number)} of {name}" for name, number in incomplete.items())
+        output.note(
+            f"Could not be searched in full: {where}, which `mask` or `keep` has taken fields from. If the text was in "
+            "such a field, the rest of an event may still be theirs. Search for their customer id too.",
+            "yellow",
+        )
     return found
 
 
@@ -181,8 +182,11 @@ def erase(target: Target, as_json: bool, dry_run: bool, yes: bool, **whose: Any)
     if found.requests:
         output.note(_UNVERIFIED, "yellow")
     output.confirm("Erase them whole? This cannot be undone.", yes)
-    with output.progress("Erasing", len(records)) as advance:
-        unfinished = erasure.erase(target.services, found, advance)
+    with (
+        audit.counting(target, "erase", source=whose["source"], tenant=found.tenant, even_none=True) as add,
+        output.progress("Erasing", len(records)) as advance,
+    ):
+        unfinished = erasure.erase(target.services, found, add.and_then(advance))
     now = target.services.clock()
     receipt = {
         "found": len(records),
@@ -197,7 +201,6 @@ def erase(target: Target, as_json: bool, dry_run: bool, yes: bool, **whose: Any)
         output.emit(receipt)
     else:
         _print_receipt(receipt, is_local=target.is_local)
-    audit.record(target, "erase", len(records), source=whose["source"], tenant=found.tenant)
     found.check_complete()
 
 
@@ -217,9 +220,12 @@ def _erase_tenant(
     erased = spared = 0
     for source in found.sources:
         request_for(services.tenant_table, "erasure", source, tenant, services.clock())
-        with output.progress(f"Erasing in {source}") as advance:
+        with (
+            audit.counting(target, "erase", source=source, tenant=tenant, even_none=True) as add,
+            output.progress(f"Erasing in {source}") as advance,
+        ):
             sweep = tenants.first_pass(services, "erasure", source, tenant, advance)
-        audit.record(target, "erase", sweep.changed, source=source, tenant=tenant)
+            add(sweep.changed)
         erased, spared = erased + sweep.changed, spared + len(sweep.spared)
     now = services.clock()
     receipt = {"tenant": tenant, "found": total, "erased": erased, "running": spared} | _times(target, now)

@@ -9,6 +9,7 @@ from webhook_inbox.tools.admin import quarantine as admin
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
 from webhook_inbox.tools.cli.output import plural, when
+from webhook_inbox.units import span
 
 _scope = options.together(click.argument("source", required=False), options.tenant_option)
 
@@ -78,12 +79,27 @@ def retry(target: Target, as_json: bool, source: str | None, tenant: str | None)
     sources = _sources(target, source, tenant)
     options.begin_change(target)
     for each in sources:
-        with output.progress(f"Verifying {each.name}") as advance:
-            retried = admin.retry(target.services, each, advance, tenant)
-        counts = f"{retried.recovered:,} recovered, {retried.known:,} already known, {retried.refused:,} still refused"
-        output.result(as_json, {"source": each.name, **retried._asdict()}, f"{each.name}: {counts}.")
-        if retried.passed:
-            audit.record(target, "quarantine retry", retried.passed, source=each.name, tenant=tenant)
+        _retry(target, each, tenant, as_json)
+
+
+def _retry(target: Target, source: Source, tenant: str | None, as_json: bool) -> None:
+    earlier = admin.recovered_earlier(target.services, source, tenant)
+    with (
+        audit.counting(target, "quarantine retry", source=source.name, tenant=tenant) as passed,
+        output.progress(f"Verifying {source.name}") as advance,
+    ):
+        retried = admin.retry(target.services, source, advance, tenant, passed)
+    if not retried.recovered:  # The watchdog may have been at work meanwhile.
+        earlier = admin.recovered_earlier(target.services, source, tenant)
+    text = f"{retried.recovered:,} recovered, {retried.known:,} already known, {retried.refused:,} still refused."
+    if not any(retried):
+        text = "nothing is waiting in quarantine."
+    if earlier:
+        period = span(source.quarantine or 0)
+        text += f" The watchdog or an earlier retry has already recovered {plural(earlier)} of the last {period}."
+    output.result(as_json, {"source": source.name, **retried._asdict()}, f"{source.name}: {text}")
+    if earlier and as_json:
+        output.note(f"{source.name}: {text}")
 
 
 @quarantine.command()
@@ -100,8 +116,9 @@ def clear(target: Target, as_json: bool, source: str | None, tenant: str | None,
     requests = plural(len(keys), "refused request")
     if keys:
         output.confirm(f"Delete {requests}? Any real delivery among them can then never be recovered.", yes)
-    with output.progress("Deleting", len(keys)) as advance:
-        admin.remove(target.services, keys, advance)
+    with (
+        audit.counting(target, "quarantine clear", source=source, tenant=tenant) as deleted,
+        output.progress("Deleting", len(keys)) as advance,
+    ):
+        admin.remove(target.services, keys, deleted.and_then(advance))
     output.result(as_json, {"source": source, "deleted": len(keys)}, f"Deleted {requests}.")
-    if keys:
-        audit.record(target, "quarantine clear", len(keys), source=source, tenant=tenant)
