@@ -82,6 +82,6 @@ def test_revoked_and_expired_credentials_are_named_and_a_new_sign_in_needs_no_re
         press(page, "evt_1")
         press(page, "Discard")
         confirm(page, "Discard")
-        expect(page.locator("#toast")).to_have_text("Discarded.")
+        expect(page.locator("#toast")).to_have_text("Discarded evt_1 of payments.")
         press(page, "Audit trail")
         expect(page.locator("#changes li").first).to_contain_text("user/second · console")

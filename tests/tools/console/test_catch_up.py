@@ -1,5 +1,7 @@
 """Catch-up from the page in headless Chromium, against a stand-in sender."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -7,8 +9,10 @@ from tests.catch_up.conftest import connect, ids  # noqa: F401
 from tests.deploy.processes import eventually
 from tests.support import SHOP
 from tests.tools.console.conftest import confirm, on_both_screens, press
-from webhook_inbox import App
+from webhook_inbox import App, Listed, PermanentError
+from webhook_inbox.catch_up.scan import STAY_BEHIND
 from webhook_inbox.tools.admin import audit
+from webhook_inbox.units import DAY
 
 pytestmark = pytest.mark.browser
 
@@ -58,3 +62,52 @@ def test_before_the_first_delivery_it_says_that_nothing_was_checked(inbox, targe
     confirm(page, "Count missing events")
     eventually(lambda: inbox.process() or page.locator("dialog h2").text_content() == "Nothing was checked", 60)
     expect(page.locator("dialog")).to_contain_text("No delivery has arrived yet")
+
+
+@on_both_screens
+def test_just_after_it_is_switched_on_it_says_how_little_was_checked(inbox, target, connect, page, server):  # noqa: F811
+    connect("stripe").wait(STAY_BEHIND + 1)
+    target.services = inbox.engine.operator
+    page.goto(server.url)
+    press(page, "Catch up")
+    confirm(page, "Count missing events")
+    eventually(lambda: inbox.process() or "Nothing" in page.locator("dialog h2").text_content(), 60)
+    expect(page.locator("dialog h2")).to_have_text(re.compile(r"Nothing is missing from the \d+s that it checked"))
+    expect(page.locator("dialog")).to_contain_text("Earlier events were not checked")
+
+
+@pytest.fixture
+def half_done(inbox, target, app, connect):  # noqa: F811
+    """Catch-up finds two missing events at the start of the week, and then raises what the test puts in the list."""
+    errors = []
+
+    def listing(since, until):
+        if since.timestamp() > inbox.clock() - 7 * DAY + 60:
+            raise errors[0]
+        return [Listed({"id": name}, id=name) for name in ("evt_1", "evt_2")]
+
+    connect("timestamped", listing=listing, started=False)
+    app.catch_up("shop")(listing)
+    inbox.use(app)
+    target.services = inbox.engine.operator
+    return errors
+
+
+def test_a_run_that_fails_half_way_is_audited(inbox, target, ask, half_done):
+    half_done.append(PermanentError("the sender is down"))
+    run = ask("POST /api/catch-up", source="shop", within="7d").value["run"]
+
+    eventually(lambda: inbox.process() or ask("GET /api/catch-up", run=run).value["is_over"], 60)
+
+    assert "with 2 recovered" in ask("GET /api/catch-up", run=run).value["error"]
+    assert [(each.command, each.count) for each in audit.entries(target)] == [("catch-up", 2)]
+
+
+def test_a_console_that_stops_during_a_run_audits_what_is_recovered_by_then(inbox, target, server, ask, half_done):
+    half_done.append(ConnectionError())
+    ask("POST /api/catch-up", source="shop", within="7d")
+    inbox.process()
+
+    server.shutdown()
+
+    assert [(each.command, each.count) for each in audit.entries(target)] == [("catch-up", 2)]

@@ -48,6 +48,11 @@ def test_the_console_follows_restarts_edits_and_broken_handlers(page, root, star
         invoke("send", "shop", "--local", "--id", "after-restart")
         shows("#rows", "after-restart")
         shows("title", "Healthy")
+        invoke("send", "shop", "--local", "--id", "second")
+        shows(".total", "2events")
+        start()
+        page.reload()
+        shows(".total", "2events")
 
         (root / "inbox.toml").write_text("[sources.shop")
         shows("#errors", "inbox.toml is not valid TOML")
@@ -58,5 +63,7 @@ def test_the_console_follows_restarts_edits_and_broken_handlers(page, root, star
 
         handlers.write_text(working + "import no_such_module\n")
         shows("#problems", "No module named 'no_such_module'")
+        assert page.locator("#sources .badge").all_text_contents() == ["stuck", "stuck"]
+        assert "No module named 'no_such_module'" in invoke("status", "--local", code=1).stdout
         handlers.write_text(working)
         shows("#health", "Healthy")

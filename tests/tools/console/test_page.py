@@ -8,8 +8,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import stored
-from tests.tools.console.conftest import PHONE, confirm, on_both_screens, press
+from tests.tools.console.conftest import PHONE, comes_to_show, confirm, on_both_screens, press, visit
 from webhook_inbox import App
+from webhook_inbox.tools.admin import changes, tenants
 
 pytestmark = pytest.mark.browser
 
@@ -97,7 +98,7 @@ def test_an_event_is_found_and_replayed_by_keyboard_alone(inbox, page, server, s
 
     for key in ("r", "Shift+Tab", "Space", "Tab", "Tab", "Enter"):
         page.keyboard.press(key)
-    expect(page.locator("#toast")).to_have_text("Replayed.")
+    expect(page.locator("#toast")).to_have_text("Replayed evt_1 of payments.")
     inbox.process()
     expect(page.locator("tr[aria-current] .badge")).to_have_text("done")
     assert stored(inbox, "payments", "evt_1").steps["count"].result == str(2**63 + 2)
@@ -214,15 +215,20 @@ def test_a_range_of_dates_is_in_the_readers_time_and_includes_its_last_minute(in
         times.append(datetime.fromtimestamp(inbox.clock(), ZoneInfo("Asia/Tokyo")).strftime("%Y-%m-%dT%H:%M"))
     page.goto(server.url)
     page.get_by_label("Received").select_option("range")
-    page.get_by_label("From").fill(times[1])
+
+    def fill(label, moment):
+        for name, value in zip((label, f"{label}, time"), moment.split("T"), strict=True):
+            page.get_by_label(name, exact=True).fill(value)
+
+    fill("From", times[1])
     expect(page.locator("#count")).to_have_text("2 events")
-    page.get_by_label("To", exact=True).fill(times[1])
+    fill("To", times[1])
     expect(page.locator("#count")).to_have_text("1 event")
 
     page.reload()
     expect(page.locator("td.id")).to_have_text(["evt_1"])
-    expect(page.get_by_label("To", exact=True)).to_have_value(times[1])
-    page.get_by_label("To", exact=True).fill(times[0])
+    expect(page.get_by_label("To, time")).to_have_value(times[1].partition("T")[2])
+    fill("To", times[0])
     expect(page.locator("#errors")).to_contain_text("ends before it starts")
     expect(page.locator("td.id")).to_have_count(0)
 
@@ -323,3 +329,89 @@ def test_after_a_discard_the_keyboard_goes_on_from_where_it_was(page, server, se
     page.keyboard.press("j")
 
     expect(page.locator("#detail header .id")).to_have_text("evt_0")
+
+
+@on_both_screens
+@pytest.mark.parametrize(
+    ("query", "place"),
+    [("event=payments/evt_1", "#detail h3"), ("status=failed", "td.id"), ("view=audit", "#changes-end")],
+)
+@pytest.mark.toml("".join(f'[sources.{name}]\nsender = "stripe"\n' for name in ("payments", *"abcdefghijk")))
+def test_a_copied_link_opens_on_what_it_names(page, server, send, query, place):
+    send("evt_1", error="no")
+    visit(page, server, query)
+    expect(page.locator(".source-card")).to_have_count(12)
+    expect(page.locator(place)).to_be_in_viewport(ratio=1)
+
+
+@on_both_screens
+def test_the_focus_returns_from_a_dialog_although_a_poll_redrew_its_button(page, server, send):
+    page.clock.install()
+    page.goto(server.url)
+    pause = page.get_by_role("article", name="payments").get_by_role("button", name="Pause")
+    pause.click()
+    expect(page.locator("dialog")).to_contain_text("Events are still stored")
+    send("evt_1", error="no")
+    comes_to_show(page, "#sources", "1 failed")
+
+    page.keyboard.press("Escape")
+
+    expect(pause).to_be_focused()
+
+
+def test_the_focus_stays_in_the_panel_when_its_button_goes(page, server, send):
+    send("evt_1", error="no")
+    visit(page, server, "event=payments/evt_1")
+    press(page, "Discard")
+    confirm(page, "Discard")
+    expect(page.locator("#detail h3")).to_contain_text("discarded")
+    expect(page.locator("#detail")).to_be_focused()
+
+
+@on_both_screens
+@pytest.mark.toml(
+    "".join(f'[sources.{name}]\nsender = "stripe"\ntenants = "own-keys"\n' for name in ("payments", *"abc"))
+)
+def test_the_longest_names_stay_inside_their_cards(inbox, app, target, page, server, screen):
+    handler, tenant = "w" * 39, "W" * 128
+    app.on("payments", name=handler, delay="2d")(print)
+    inbox.send("payments", tenant=tenant)
+    changes.pause(target.services, "payments", handler)
+    tenants.pause(target.services, "payments", tenant)
+    page.goto(server.url)
+    expect(page.locator("#sources")).to_contain_text(f"Resume {handler}")
+    page.locator("#rows tr").click()
+    expect(page.locator(".jobs")).to_contain_text(handler)
+
+    assert page.locator(".card").evaluate_all("all => all.filter(it => it.scrollWidth > it.clientWidth).length") == 0
+    assert page.evaluate("document.documentElement.scrollWidth") == screen["width"]
+
+
+@on_both_screens
+def test_joiners_are_escaped_only_where_they_would_hide(inbox, page, server):
+    words = ["می\u200cخواهم", "👨\u200d👩\u200d👧", "❤\ufe0f\u200d🔥", "क्\u200dष", "שלום\u200f!"]  # noqa: RUF001
+    words.append("🏴" + "".join(chr(0xE0000 + ord(each)) for each in "gbsct\x7f"))
+    inbox.send("payments", body={"id": "evt_1", "type": "a", "words": [*words, "pa\u200did"]})
+    open_first(page, server)
+
+    assert page.locator("#payload .string").all_text_contents()[2:] == [f'"{word}"' for word in (*words, "pa\\u200did")]
+
+
+@on_both_screens
+@pytest.mark.parametrize(("delay", "shown"), [("2d", "in 2d"), ("36h", "in 1d 12h")])
+def test_a_delay_is_shown_as_it_was_written(app, page, server, send, delay, shown):
+    app.on("payments", name="later", delay=delay)(print)
+    send("evt_1")
+    page.goto(server.url)
+    expect(page.locator("td .due")).to_have_text(shown)
+
+
+@on_both_screens
+def test_a_new_source_whose_deliveries_are_all_refused_is_not_healthy(inbox, page, server):
+    for _ in range(12):
+        assert inbox.post(inbox.sign("payments", spoil="signature")).status >= 400
+    inbox.advance("1m")
+    page.goto(server.url)
+    expect(page.locator("#health")).to_have_text("1 problem")
+    expect(page.locator("#problems")).to_contain_text("It has refused 12 because the signature matches none")
+    expect(page.get_by_role("article", name="payments").locator(".badge")).to_have_text(["refusing"])

@@ -1,6 +1,5 @@
 import dataclasses
 import threading
-from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
 import pytest
@@ -125,23 +124,20 @@ def test_a_replay_decided_on_an_old_view_does_not_run_the_event_again(inbox, ask
     assert (inbox.event(**FIRST).status, inbox.event(**FIRST).attempts) == ("done", 2)
 
 
-def test_the_chart_sums_the_sources_metric_by_period(inbox, ask):
-    start = ask("GET /api/traffic").value["start"]
-    dimensions = [{"Name": "Stack", "Value": inbox.engine.stack.name}, {"Name": "Source", "Value": "payments"}]
-    data = [
-        {"MetricName": "Accepted", "Dimensions": dimensions, "Value": value}
-        | {"Timestamp": datetime.fromtimestamp(start + minutes * 60, UTC)}
-        for minutes, value in ((-1, 100), (61.5, 2), (89, 3), (95, 7))
-    ]
-    inbox.engine.clients["operator"]("cloudwatch").put_metric_data(Namespace="WebhookInbox", MetricData=data)
+def test_the_chart_counts_the_stored_events_of_its_span(inbox, ask, send):
+    start = (inbox.clock() // 1800 + 1) * 1800
+    for number, minutes in enumerate((1, 11, 61, 89)):
+        inbox.clock.move_to(start + minutes * 60)
+        send(f"evt_{number}")
+    inbox.clock.move_to(start + 86400 + 600)
 
     traffic = ask("GET /api/traffic").value
     bars = {traffic["start"] + index * 1800 - start: n for index, n in enumerate(traffic["counts"]["payments"]) if n}
-    assert bars == {3600: 5, 5400: 7}
-    assert traffic["counts"]["projects"] == [0] * 48
+    assert bars == {0: 1, 3600: 2}
+    assert traffic["counts"]["projects"] == [0] * 49
 
 
-def test_the_first_page_reads_about_as_many_items_of_2000_events_as_of_100(inbox, ask):
+def test_the_list_reads_about_as_many_items_of_2000_events_as_of_100(inbox, ask):
     operator, read = inbox.engine.operator, []
 
     def count(parsed, **_):
@@ -155,7 +151,7 @@ def test_the_first_page_reads_about_as_many_items_of_2000_events_as_of_100(inbox
             item = attributes.encode(replace(item_of(closed(record, "done", now, 30 * 86400)), rev="1"))
             operator.table.client.put_item(TableName=operator.table.name, Item=item)
         read.clear()
-        replies = {name: ask(f"GET /api/{name}").value for name in ("status", "traffic", "events")}
+        replies = {name: ask(f"GET /api/{name}").value for name in ("status", "events")}
         assert replies["events"]["events"][0]["id"] == f"evt_{numbers[-1]}"
         return sum(read)
 
@@ -164,6 +160,9 @@ def test_the_first_page_reads_about_as_many_items_of_2000_events_as_of_100(inbox
 
     assert 50 < few < 200
     assert many <= few * 1.25
+
+    operator.table.client.meta.events.register("before-call.dynamodb.BatchGetItem", lambda **_: pytest.fail("read"))
+    assert sum(ask("GET /api/traffic").value["counts"]["payments"]) == 1000  # The charts need only the index.
 
 
 def test_a_stack_whose_library_is_newer_can_be_read_and_not_changed(inbox, target, app, ask, send):

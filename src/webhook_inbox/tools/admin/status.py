@@ -1,8 +1,10 @@
 """Reports the inbox's health now, with the watchdog's own checks."""
 
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 from typing import Self
 
 from msgspec import Struct
@@ -18,7 +20,8 @@ from webhook_inbox.aws.clients import AWS_ERRORS
 from webhook_inbox.config import Source
 from webhook_inbox.model.control import Pauses, WatchdogState
 from webhook_inbox.model.unhandled import Unhandled, type_key
-from webhook_inbox.quarantine.counters import Refusals
+from webhook_inbox.quarantine.counters import Losses, Refusals
+from webhook_inbox.quarantine.reasons import reason_named, refusal_advice
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.tools.admin import alerts, tenants
 from webhook_inbox.tools.admin.changes import paused_handlers
@@ -28,6 +31,8 @@ from webhook_inbox.watchdog import source_state
 
 # Unhandled events are counted among this many of a source's latest, which is about 200 KB of the index.
 _SEARCHED_EVENTS = 1000
+# While `inbox dev` cannot load the handlers, it keeps the reason in this file of the project.
+LOAD_ERROR = Path(".inbox", "load-error.txt")
 
 
 class SourceReport(Struct, frozen=True, kw_only=True):
@@ -42,6 +47,8 @@ class SourceReport(Struct, frozen=True, kw_only=True):
     paused_tenants: list[str]
     refused_tenants: list[str]
     """The tenants that have had a delivery refused in the last day. Like `paused_tenants`, it has at most 100."""
+    refused: int
+    """How many of its recent requests were refused and have not been recovered, as of the watchdog's last run."""
     has_secret: bool
     setting_up: bool
     work: queue_stats.QueueStats
@@ -78,12 +85,24 @@ class HealthReport(Struct, frozen=True, kw_only=True):
 
 
 def of_target(target: Target) -> HealthReport:
-    """Return the status. It adds a problem if alerts reach nobody, which the watchdog has no way to report."""
+    """Return the status, with the problems that the watchdog has no way to report."""
     report = status(target.services, target.created_at)
+    problems = list(filter(None, (load_problem(target), *report.problems)))
     with suppress(*AWS_ERRORS):  # The status is still worth having if the call to SNS fails.
         if unheard := alerts.problem(target):
-            return replace(report, healthy=False, problems=[*report.problems, ProblemReport.of(unheard)])
-    return report
+            problems.append(ProblemReport.of(unheard))
+    return replace(report, healthy=not problems, problems=problems)
+
+
+def load_problem(target: Target) -> ProblemReport | None:
+    """Return a problem if `inbox dev` cannot load the handlers. A deployed stack does not run the local files."""
+    if not target.is_local:
+        return None
+    try:
+        reason = (target.project.root / LOAD_ERROR).read_text("utf-8")
+    except FileNotFoundError:
+        return None
+    return ProblemReport("stuck", None, "No event can run until the handlers are fixed and saved.", reason)
 
 
 def status(services: Services, deployed_at: float = 0) -> HealthReport:
@@ -93,17 +112,35 @@ def status(services: Services, deployed_at: float = 0) -> HealthReport:
     state = facts.state
     paused = services.table.load(Pauses()).sources
     unhandled = _unhandled(services, state)
+    reports = [_of_source(facts, source, paused, unhandled[name]) for name, source in services.config.sources.items()]
+    explained = {alert.source for alert in findings.problems if alert.cause in ("refusing", "no-secret")}
+    eventless = (each for each in reports if each.last_event_at is None and each.source not in explained)
+    problems = [*findings.problems, *(alert for each in eventless for alert in _only_refusals(facts, each))]
     return HealthReport(
-        healthy=not findings.problems,
-        sources=[
-            _of_source(facts, source, paused, unhandled[name]) for name, source in services.config.sources.items()
-        ],
-        problems=[ProblemReport.of(alert) for alert in findings.problems],
+        healthy=not problems,
+        sources=reports,
+        problems=[ProblemReport.of(alert) for alert in problems],
         spool_seconds=round(facts.spool_seconds or 0),
         queued=facts.queued,
         watchdog_ran_at=_iso(state.ran_at),
         canary_finished_at=_iso(state.canary.finished_at),
     )
+
+
+def _only_refusals(facts: Facts, report: SourceReport) -> Iterator[Alert]:
+    """Yield a problem if a source with no event has refused deliveries. The watchdog spares a new source its alert."""
+    name, option = report.source, facts.services.stack.option
+    source, reasons = facts.services.config.source(name), facts.losses.get(name, Losses()).reasons
+    may_be_noise = source.sender.probes or all(reason_named(reason).is_junk for reason in reasons)
+    if any(not may_be_noise or report.refused >= sources.enough_refusals(source, reason) for reason in reasons):
+        refused = ", and ".join(f"{count:,} because {reason_named(why).explanation}" for why, count in reasons.items())
+        steps = " ".join(dict.fromkeys(refusal_advice(source, reason, option) for reason in reasons))
+    elif report.refused_tenants:
+        refused = f"deliveries for {sources.some_of(report.refused_tenants)}"
+        steps = f"`inbox quarantine list {name}{option}` says why."
+    else:
+        return
+    yield facts.alert("refusing", f"{name} has accepted no delivery yet. It has refused {refused}.", name, steps=steps)
 
 
 def _facts(services: Services, deployed_at: float) -> Facts:
@@ -144,6 +181,7 @@ def _of_source(facts: Facts, source: Source, paused: tuple[str, ...], unhandled:
         paused_handlers=paused_handlers(paused, source.name),
         paused_tenants=tenants.paused(facts.services, source.name, COUNTED_UP_TO) if source.tenants else [],
         refused_tenants=tenants.refused(facts.services, source.name, COUNTED_UP_TO) if source.has_tenant_keys else [],
+        refused=sum(facts.losses.get(source.name, Losses()).reasons.values()),
         has_secret=known.has_key,
         setting_up=sources.is_setting_up(known, facts.now),
         work=facts.work.get(source.name, queue_stats.QueueStats()),

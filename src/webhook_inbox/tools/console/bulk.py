@@ -4,7 +4,7 @@ import secrets
 import threading
 from collections import Counter
 from collections.abc import Generator
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from typing import Any, Literal
 
@@ -13,7 +13,7 @@ from msgspec import Struct
 from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.model.replay import replayable
 from webhook_inbox.runtime.scheduler import is_paused
-from webhook_inbox.tools.admin import audit, bulk, changes, stored_signals, tenants
+from webhook_inbox.tools.admin import audit, bulk, changes, status, tenants
 from webhook_inbox.tools.admin.events import Selection
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.console.connection import Routes
@@ -29,11 +29,14 @@ class Proposal(Struct):
 class Consent(Struct):
     plan: str
     fresh: bool = False
+    covers: str = ""
 
 
 class Progress(Report):
     action: Action
     total: int
+    covers: str
+    """The filters in the page's words. The result names them, even if the page shows others by then."""
     changed: int = 0
     refused: int = 0
     """How many events were left alone, because they had changed since they were counted."""
@@ -72,9 +75,7 @@ class _Plan:
     def run(self, target: Target, fresh: bool) -> Generator[str | None, None, None]:
         only: dict[str, Any] = {"handler": self._selection.handler, "status": self._selection.status}
         if isinstance(self._found, bulk.ReplayPlan):
-            if only["handler"] or stored_signals.may_get_new_jobs(self.events):
-                with suppress(ConfigError):  # A deployed stack does not run the local files.
-                    stored_signals.record(target.services, self._routes.of(target), only["handler"], self.events)
+            self._routes.record_signals(target, only["handler"], self.events)
             with self._found.underway():
                 yield from bulk.in_turn(self.events, partial(changes.replay, target.services, fresh=fresh, **only))
         else:
@@ -101,7 +102,7 @@ class BulkChanges:
         if selection == Selection():
             raise ConfigError("Choose the events first, with a filter such as their status.")
         self._plan = plan = _Plan(target, self._routes, read(query, Proposal).action, selection)
-        return plan.described(target) | {"handlers_load": self._routes.problem(target) is None}
+        return plan.described(target) | {"handlers_load": status.load_problem(target) is None}
 
     def start(self, target: Target, query: Query) -> Progress:
         consent = read(query, Consent)
@@ -111,7 +112,7 @@ class BulkChanges:
                 raise InboxError("Another change of many events is under way. Let it finish first.")
             if plan is None or plan.id != consent.plan:
                 raise InboxError("Nothing was done, because that count is out of date. Count again.")
-            self._plan, self._progress = None, Progress(plan.action, len(plan.events))
+            self._plan, self._progress = None, Progress(plan.action, len(plan.events), consent.covers)
             self._thread = threading.Thread(target=_run, args=(target, plan, consent.fresh, self._progress))
             self._thread.start()
             return self._progress

@@ -4,12 +4,12 @@ A thread follows each run, so that the audit trail records it even if the page i
 """
 
 import threading
-import time
 
 from msgspec import Struct
 
 from webhook_inbox.alerts.checks.catch_up import of_finding
 from webhook_inbox.catch_up import schedule
+from webhook_inbox.catch_up.state import blank_scan
 from webhook_inbox.config import Source
 from webhook_inbox.errors import InboxError
 from webhook_inbox.tools.admin import audit
@@ -40,6 +40,8 @@ class Run(Report, kw_only=True):
     problems: tuple[str, ...] = ()
     period: str = ""
     """The period that was checked, or an empty string if there was nothing to check."""
+    seconds: int = 0
+    """The length of that period."""
     left_out: str = ""
 
 
@@ -48,6 +50,8 @@ class CatchUps:
 
     def __init__(self) -> None:
         self._runs: dict[str, Run] = {}
+        self._threads: list[threading.Thread] = []
+        self._stopping = threading.Event()
 
     def start(self, target: Target, query: Query) -> Run:
         services = target.services
@@ -56,7 +60,9 @@ class CatchUps:
         since = read(query, Filters).selection(services).since
         request = schedule.start(services, source, since, dry_run=wanted.dry_run)
         self._runs[request.name] = run = Run(run=request.name)
-        threading.Thread(target=_follow, args=(target, source, request, run), daemon=True).start()
+        thread = threading.Thread(target=_follow, args=(target, source, request, run, self._stopping), daemon=True)
+        thread.start()
+        self._threads.append(thread)
         return run
 
     def progress(self, _: Target, query: Query) -> Run:
@@ -64,20 +70,29 @@ class CatchUps:
             return run
         raise InboxError("This console did not start that catch-up.")
 
+    def stop(self) -> None:
+        """Stop following the runs, and return once the audit trail has what they have recovered so far."""
+        self._stopping.set()
+        for thread in self._threads:
+            thread.join()
 
-def _follow(target: Target, source: Source, request: schedule.Request, run: Run) -> None:
-    """Keep `run` up to date until the processor has finished, and then add it to the audit trail."""
+
+def _follow(target: Target, source: Source, request: schedule.Request, run: Run, stopping: threading.Event) -> None:
+    """Keep `run` up to date, and then add what it recovered to the audit trail, even if it failed half way."""
     services = target.services
     with noting_errors(run):
         while not (found := schedule.progress(services, request)).is_over:
             run.is_started, run.delay, run.listed = found.is_started, found.delay, found.scan.listed
-            time.sleep(_LOOK_EVERY)
+            if stopping.wait(_LOOK_EVERY):
+                raise InboxError("The console has stopped. The processor carries on with the catch-up.")
         scan = found.scan
         settings = schedule.settings_of(services, source)
-        run.listed, run.missing, run.recovered = scan.listed, scan.missing, scan.recovered
+        run.listed, run.missing, run.seconds = scan.listed, scan.missing, scan.until - scan.since
         run.period, run.left_out = schedule.period_of(scan), schedule.left_out_of(scan)
         alerts = [of_finding(source, settings, each, services.stack.option) for each in scan.findings]
         run.problems = tuple(f"{alert.summary} {alert.advice}" for alert in alerts)
-        if scan.recovered:
-            audit.record(target, "catch-up", scan.recovered, source=source.name, via="console")
+    with noting_errors(run):
+        run.recovered = services.table.load(blank_scan(source.name, request.name)).recovered
+        if run.recovered:
+            audit.record(target, "catch-up", run.recovered, source=source.name, via="console")
     run.is_over = True

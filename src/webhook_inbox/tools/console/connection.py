@@ -1,15 +1,15 @@
 """Keeps the console's target and the project's handlers current, because a console may stay open for days."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from botocore.exceptions import ConnectionError, HTTPClientError
 
 from webhook_inbox.api.app import App
 from webhook_inbox.errors import ConfigError, InboxError
-from webhook_inbox.tools.admin import aws_errors
-from webhook_inbox.tools.admin.status import ProblemReport
+from webhook_inbox.model.event_jobs import EventJobs
+from webhook_inbox.tools.admin import aws_errors, stored_signals
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.project import last_saves
 from webhook_inbox.units import MINUTE
@@ -80,14 +80,11 @@ class Routes:
             raise ConfigError(loaded)
         return loaded
 
-    def problem(self, target: Target) -> ProblemReport | None:
-        """Return a problem if `inbox dev` cannot load the handlers. A deployed stack does not run the local files."""
-        if not target.is_local:
-            return None
-        loaded = self._current(target)
-        if not isinstance(loaded, str):
-            return None
-        return ProblemReport("stuck", None, "No event can run until the handlers are fixed and saved.", loaded)
+    def record_signals(self, target: Target, handler: str | None, to_replay: Sequence[EventJobs]) -> None:
+        """Before a replay, let the stored events count for a `cancel_on` or a `wait_for` that came after them."""
+        if handler or stored_signals.may_get_new_jobs(to_replay):
+            with suppress(ConfigError):  # A deployed stack does not run the local files.
+                stored_signals.record(target.services, self.of(target), handler, to_replay)
 
     def _current(self, target: Target) -> App | str:
         """Return the routes, or the message of the error that stops them from loading."""

@@ -13,6 +13,7 @@ from webhook_inbox.model.replay import replayable, why_not_replay
 from webhook_inbox.payload.json_body import text_of
 from webhook_inbox.runtime.scheduler import is_paused
 from webhook_inbox.tools.admin import audit, changes, events, tenants
+from webhook_inbox.tools.admin.status import load_problem
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.console.connection import Routes
 from webhook_inbox.tools.console.queries import Named, Query, read
@@ -32,7 +33,7 @@ class Decision(Named):
     fresh: bool = False
 
 
-def event(routes: Routes, target: Target, query: Query) -> dict[str, Any]:
+def event(target: Target, query: Query) -> dict[str, Any]:
     found, now = _find(target, read(query, Named)), target.services.clock()
     body, pauses = target.services.store.body(found.record), changes.paused(target.services)
     details, results = events.details(found, now), events.step_results(found)
@@ -44,7 +45,7 @@ def event(routes: Routes, target: Target, query: Query) -> dict[str, Any]:
         "key": found.record.pk,
         "tenant_paused": tenants.is_paused(target.services, found.record.source, found.record.tenant),
         "flow_reason": events.flow_reason(found),
-        "handlers_load": routes.problem(target) is None,
+        "handlers_load": load_problem(target) is None,
         # JSON goes to the page as text, since JavaScript would round its numbers.
         "steps": results,
         "preview": None if body is None else preview(body, found.record.content_type),
@@ -112,9 +113,10 @@ def file(target: Target, query: Query) -> bytes:
         raise InboxError("The payload has no such file. It may have been masked since.") from None
 
 
-def replay(target: Target, query: Query) -> None:
+def replay(routes: Routes, target: Target, query: Query) -> None:
     decision = read(query, Decision)
     found = _as_seen(target, decision)
+    routes.record_signals(target, decision.handler, [found])
     changes.replay(target.services, found, fresh=decision.fresh, handler=decision.handler)
     _record(target, "replay", found, decision.handler)
 

@@ -1,15 +1,20 @@
 """The console's calls that list, retry and clear the quarantine."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from itertools import islice, takewhile
 from typing import Any
 
+from webhook_inbox.aws import s3
+from webhook_inbox.aws.clients import AWS_ERRORS
 from webhook_inbox.config import Source
 from webhook_inbox.errors import InboxError
 from webhook_inbox.quarantine.counters import MOST_REQUESTS
 from webhook_inbox.quarantine.store import FOLDER, Quarantine
 from webhook_inbox.runtime.services import Services
-from webhook_inbox.tools.admin import audit, quarantine, tenants
+from webhook_inbox.tools.admin import audit, events, quarantine, tenants
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.console.queries import OfSource, OfTenant, Query, read
 
@@ -19,9 +24,12 @@ _EXPLAINED = 10
 _TENANTS_LISTED = 20
 
 
-class Clearing(OfSource):
+class Seen(OfSource):
+    """What the operator saw when deciding."""
+
     waiting: int
-    """How many requests the operator saw when deciding to delete them."""
+    since: float | None = None
+    """When the oldest of those requests arrived."""
 
 
 def listed(target: Target, query: Query) -> list[dict[str, Any]]:
@@ -30,13 +38,14 @@ def listed(target: Target, query: Query) -> list[dict[str, Any]]:
     rows = []
     for name in tenants.sources_with(services, None) if tenant else services.config.sources:
         source = services.config.source(name)
-        row = {"source": name, "tenant": tenant, "is_on": bool(source.quarantine), "waiting": 0, "latest": []}
+        row: dict[str, Any] = {"source": name, "tenant": tenant, "is_on": bool(source.quarantine), "latest": []}
         if source.has_tenant_keys and not tenant:
-            row |= _by_tenant(services, source)
-        elif source.has_tenant_keys or name in in_use:
-            row["waiting"] = waiting = quarantine.waiting(services, name, tenant)
-            row["latest"] = quarantine.entries(services, source, _EXPLAINED, tenant) if waiting else []
-        rows.append(row)
+            rows.append(row | _by_tenant(services, source))
+            continue
+        may_have_any = source.has_tenant_keys or name in in_use
+        if keys := _unexpired(services, quarantine.stored(services, name, tenant) if may_have_any else []):
+            row["latest"] = quarantine.entries(services, source, _EXPLAINED, tenant)
+        rows.append(row | _extent(keys))
     return rows
 
 
@@ -44,34 +53,67 @@ def _by_tenant(services: Services, source: Source) -> dict[str, Any]:
     """Count the requests in the tenants' own quarantines. They lie side by side, so one listing covers them all."""
     prefix = f"{FOLDER}/{source.name}@"
     following = services.store.bucket.keys(FOLDER, prefix)
-    keys = list(islice(takewhile(lambda key: key.startswith(prefix), following), MOST_REQUESTS + 1))
-    places = ((Quarantine(services, key.split("/")[1]), key) for key in keys)
-    counts = Counter(place.tenant for place, key in places if not place.is_expired(key))
-    return {
-        # The source's own quarantine has what it refused before its tenants had keys.
-        "waiting": counts.total() + len(Quarantine(services, source.name).waiting()),
-        "has_more": len(keys) > MOST_REQUESTS,
+    stored = list(islice(takewhile(lambda key: key.startswith(prefix), following), MOST_REQUESTS + 1))
+    keys = _unexpired(services, stored)
+    counts = Counter(key.removeprefix(prefix).partition("/")[0] for key in keys)
+    # The source's own quarantine has what it refused before its tenants had keys.
+    return _extent(keys + Quarantine(services, source.name).waiting()) | {
+        "has_more": len(stored) > MOST_REQUESTS,
         "tenants": counts.most_common(_TENANTS_LISTED),
         "other_tenants": max(0, len(counts) - _TENANTS_LISTED),
     }
 
 
+def _unexpired(services: Services, keys: Iterable[str]) -> list[str]:
+    named = cache(partial(Quarantine, services))
+    return [key for key in keys if not named(key.split("/")[1]).is_expired(key)]
+
+
+def _extent(keys: list[str]) -> dict[str, Any]:
+    return {"waiting": len(keys), "since": min(map(s3.written_at, keys), default=None)}
+
+
 def retry(target: Target, query: Query) -> dict[str, int]:
-    scope = read(query, OfSource)
-    source = target.services.config.source(scope.source)
-    retried = quarantine.retry(target.services, source, tenant=scope.tenant)
-    if retried.passed:
-        audit.record(target, "quarantine retry", retried.passed, source=source.name, tenant=scope.tenant, via="console")
-    return retried._asdict()
+    services, seen = target.services, read(query, Seen)
+    source = services.config.source(seen.source)
+    with _audited_on_failure(target, "quarantine retry", seen, quarantine.stored(services, source.name, seen.tenant)):
+        retried = quarantine.retry(services, source, tenant=seen.tenant)
+    _record(target, "quarantine retry", seen, retried.passed)
+    gone = max(0, seen.waiting - sum(retried))
+    return retried._asdict() | {"gone": gone, "in_all": _recovered_since(services, seen) if gone else 0}
+
+
+def _recovered_since(services: Services, seen: Seen) -> int:
+    """Count the events recovered by anyone, such as the watchdog. Each keeps the time at which its request arrived."""
+    if seen.since is None:
+        return 0
+    selection = events.Selection(source=seen.source, tenant=seen.tenant, since=seen.since - 1)  # Times are rounded.
+    return sum(entry.origin == "quarantine" for entry in events.timeline(services, selection))
 
 
 def clear(target: Target, query: Query) -> dict[str, int]:
-    clearing = read(query, Clearing)
-    source = target.services.config.source(clearing.source).name
-    keys = quarantine.stored(target.services, source, clearing.tenant)
-    if quarantine.waiting(target.services, source, clearing.tenant) > clearing.waiting:
+    services, seen = target.services, read(query, Seen)
+    keys = quarantine.stored(services, services.config.source(seen.source).name, seen.tenant)
+    if len(_unexpired(services, keys)) > seen.waiting:
         raise InboxError("Nothing was deleted, because more requests have been refused since you looked.")
-    quarantine.remove(target.services, keys)
-    if keys:
-        audit.record(target, "quarantine clear", len(keys), source=source, tenant=clearing.tenant, via="console")
+    with _audited_on_failure(target, "quarantine clear", seen, keys):
+        quarantine.remove(services, keys)
+    _record(target, "quarantine clear", seen, len(keys))
     return {"deleted": len(keys)}
+
+
+@contextmanager
+def _audited_on_failure(target: Target, command: str, scope: OfSource, keys: list[str]) -> Iterator[None]:
+    """If the block fails half way, record how many of these requests have left the quarantine by then."""
+    try:
+        yield
+    except Exception:
+        with suppress(InboxError, *AWS_ERRORS):  # The first error is the one to show.
+            left = quarantine.stored(target.services, scope.source, scope.tenant)
+            _record(target, command, scope, len(set(keys).difference(left)))
+        raise
+
+
+def _record(target: Target, command: str, scope: OfSource, count: int) -> None:
+    if count:
+        audit.record(target, command, count, source=scope.source, tenant=scope.tenant, via="console")

@@ -58,6 +58,7 @@ class Server:
     def shutdown(self) -> None:
         self._http.shutdown()
         self._api.bulk.stop()
+        self._api.catch_ups.stop()
         self._stopped.set()
 
     def _application(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:

@@ -23,8 +23,9 @@ from webhook_inbox.model.item import random_id
 from webhook_inbox.model.job import Job
 from webhook_inbox.receiver import gateway
 from webhook_inbox.runtime import sam_local
-from webhook_inbox.runtime.telemetry import NAMESPACE, Line
+from webhook_inbox.runtime.telemetry import Line
 from webhook_inbox.senders import Delivery
+from webhook_inbox.tools.admin.status import LOAD_ERROR
 from webhook_inbox.tools.http_server import serve
 from webhook_inbox.tools.local import containers, discovery, emulator, environment, local_keys
 from webhook_inbox.tools.local.disk import Disk
@@ -66,7 +67,6 @@ class DevServer:
         self._worker: Worker | None = None
         self._started, self._stopping = threading.Event(), threading.Event()
         self._ticking = threading.Lock()
-        self._accepted: list[Line] = []
 
     def __enter__(self) -> "DevServer":
         self._saved, self._looked_at = self._last_saves(), time.monotonic()
@@ -127,7 +127,7 @@ class DevServer:
         stack.callback(emulator.shared().reset)  # This stops the saving before the disk is closed.
         template = self.variables.template
         self.engine = Engine(
-            config, template, write=self._note, environment=self._environment, base_url=self.url, disk=disk
+            config, template, write=self._write, environment=self._environment, base_url=self.url, disk=disk
         )
         self.engine.table.listeners.append(self._outcomes.note)
         _end_leases(self.engine)
@@ -172,25 +172,7 @@ class DevServer:
                     self.engine.tick()
             self.engine.expire()
             self.engine.emulator.free_memory()
-            self._put_metrics()
             self._stopping.wait(_TICK_EVERY)
-
-    def _note(self, line: Line) -> None:
-        if "Accepted" in line:
-            self._accepted.append(line)
-        self._write(line)
-
-    def _put_metrics(self) -> None:
-        """Publish the `Accepted` metric for the console's chart. CloudWatch makes it from log lines; moto does not."""
-        lines, self._accepted = self._accepted, []
-        for source in {line["Source"] for line in lines}:
-            dimensions = [
-                {"Name": "Stack", "Value": self.engine.stack.name},
-                {"Name": "Source", "Value": source},
-            ]
-            total = sum(line["Accepted"] for line in lines if line["Source"] == source)
-            datum = {"MetricName": "Accepted", "Dimensions": dimensions, "Value": total}
-            self.engine.clients["operator"]("cloudwatch").put_metric_data(Namespace=NAMESPACE, MetricData=[datum])
 
     def _last_saves(self) -> dict[Path, int]:
         files = [self._root / name for name in _SETTINGS]
@@ -211,6 +193,8 @@ class DevServer:
             self._load_handlers()
         except ConfigError as error:
             self._stop_worker()
+            with suppress(OSError):  # The folder has been deleted.
+                (self._root / LOAD_ERROR).write_text(str(error), "utf-8", "backslashreplace")
             self._write({"message": "not reloaded", "mistake": str(error)})
         else:
             self._write({"message": "reloaded"})
@@ -224,6 +208,7 @@ class DevServer:
             self._worker.call(setup, inspection.LOAD_WITHIN)
         except ChildProcessError:
             raise ConfigError(inspection.ENDED) from None
+        (self._root / LOAD_ERROR).unlink(missing_ok=True)
 
     def _stop_worker(self) -> None:
         if self._worker:

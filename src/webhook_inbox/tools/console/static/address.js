@@ -11,7 +11,7 @@ const given = (entries) => entries.filter(([, value]) => value);
 
 export const filters = () => Object.fromEntries(given(FILTERS.map((name) => [name, address()[name]])));
 
-export const view = () => (["quarantine", "audit"].includes(address().view) ? address().view : "events");
+export const view = () => (["handlers", "quarantine", "audit"].includes(address().view) ? address().view : "events");
 
 // Returns the event that the URL names as SOURCE/ID, or SOURCE@TENANT/ID. Only an id may contain a slash.
 export function openEvent() {
@@ -31,8 +31,8 @@ export function go(changes, { replace = false } = {}) {
   notify();
 }
 
-export function filterBy(wanted, others = {}) {
-  go({ ...Object.fromEntries(FILTERS.map((name) => [name, wanted[name]])), limit: null, ...others });
+export function filterBy(wanted, others = {}, options = {}) {
+  go({ ...Object.fromEntries(FILTERS.map((name) => [name, wanted[name]])), limit: null, ...others }, options);
 }
 
 // Calls `react` when the page starts, and whenever `part` of the address changes.

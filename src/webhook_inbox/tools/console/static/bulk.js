@@ -2,9 +2,10 @@
 
 import { filters } from "./address.js";
 import { post } from "./api.js";
-import { EFFECTS, freshChoice } from "./decisions.js";
+import { EFFECTS, freshChoice, OVERRIDES } from "./decisions.js";
 import { ask, failure, prepare, present, toast, warning } from "./dialog.js";
 import { badge, byId, h, plural, show } from "./dom.js";
+import { described, settle } from "./filters.js";
 import { poll, refreshAll } from "./polling.js";
 
 const VERBS = { replay: "Replay", discard: "Discard" };
@@ -13,19 +14,22 @@ const TENANTS_NAMED = 10;
 let isFollowed = false;
 
 async function propose(action) {
-  const verb = VERBS[action];
+  if (!settle()) return;
+  const [verb, covers] = [VERBS[action], described()];
   const plan = await prepare(`${verb} all that match?`, "Counting them.", post("bulk/count", { ...filters(), action }));
   if (!plan) return;
   const leftOut = Object.entries(plan.left_out).map(([reason, count]) => h("p.muted", {}, `Leaving out ${plural(count, "event")}: ${reason}.`));
-  if (!plan.count) return present(`Nothing to ${action}`, leftOut.length ? leftOut : h("p", {}, "No event matches these filters."));
+  if (!plan.count) return present(`Nothing to ${action}`, [scope(covers), leftOut.length ? leftOut : h("p", {}, "No event matches.")]);
   async function act(values) {
-    await post("bulk/start", { plan: plan.plan, ...values });
+    await post("bulk/start", { plan: plan.plan, covers, ...values });
     isFollowed = true;
   }
   const question = `${verb} ${plural(plan.count, "event")}`;
   ask({ title: `${question}?`, verb: question, style: action === "discard" ? "danger" : "primary", act },
-    tally(plan), leftOut, action === "replay" ? ofReplay(plan) : ofDiscard(plan));
+    scope(covers), tally(plan), leftOut, action === "replay" ? ofReplay(plan) : ofDiscard(plan));
 }
+
+const scope = (covers) => h("p", {}, `Filter: ${covers}.`);
 
 const tally = ({ sources, statuses }) => h("p.tally", {},
   h("span", {}, Object.entries(sources).map(([source, count]) => `${count.toLocaleString()} of ${source}`).join(", ")),
@@ -34,6 +38,7 @@ const tally = ({ sources, statuses }) => h("p.tally", {},
 const ofReplay = ({ statuses, paused, of_paused_tenants: ofTenants, handlers_load: handlersLoad }) => [
   h("p", {}, "They are replayed oldest first, each with a full set of attempts."),
   statuses.done && warning(`Work that is done ${EFFECTS.repeat}`),
+  Object.entries(OVERRIDES).map(([status, effect]) => statuses[status] && warning(`${plural(statuses[status], "job")} ${status}. ${effect}`)),
   paused > 0 && warning(`${plural(paused, "job")} will wait until you end the pause.`),
   Object.keys(ofTenants).length > 0 && ofPausedTenants(ofTenants),
   !handlersLoad && warning(EFFECTS.broken),
@@ -68,11 +73,12 @@ function showProgress({ action, total, changed, refused }) {
   Object.assign(byId("progress").querySelector("progress"), { max: total, value: changed + refused });
 }
 
-function conclude({ action, total, changed, refused, error }) {
+function conclude({ action, total, changed, refused, error, covers }) {
   const [done, rest] = [`${VERBS[action]}ed ${plural(changed, "event")}`, total - changed - refused];
   refreshAll();
-  if (changed === total && !error) return toast(`${done}.`);
+  if (changed === total && !error) return toast(`${done}: ${covers}.`);
   present(done, [
+    scope(covers),
     refused > 0 && h("p", {}, `Left alone, having changed since the count: ${plural(refused, "event")}.`),
     rest > 0 && h("p", {}, `It stopped with ${plural(rest, "event")} to go. The same filters select the rest.`),
     error && failure(error),

@@ -2,7 +2,7 @@
 
 import { get, post } from "./api.js";
 import { ask, dismiss, failure, isShown, present, warning } from "./dialog.js";
-import { h, plural, prose, show } from "./dom.js";
+import { h, plural, prose, show, span } from "./dom.js";
 import { refreshAll } from "./polling.js";
 
 const LOOK_EVERY_SECONDS = 1;
@@ -21,7 +21,7 @@ export function catchUp(source) {
 async function count(wanted) {
   const run = await follow(`Counting what ${wanted.source} lacks`, { ...wanted, dry_run: true });
   if (!run) return;
-  if (!run.missing) return present(verdict(run), findings(run));
+  if (!run.missing) return present(verdict(run), [findings(run), run.period && earlier(wanted)]);
   const question = `Recover ${plural(run.missing, "event")}`;
   ask({ title: `${question}?`, verb: question, act: () => void recover(wanted) },
     findings(run), wanted.since && warning("An event that another endpoint handled would run again."));
@@ -33,10 +33,12 @@ async function recover(wanted) {
   refreshAll();
 }
 
-function verdict({ problems, period }) {
+function verdict({ problems, period, seconds }) {
   if (problems.length) return "Catch-up found a problem";
-  return period ? "Nothing is missing" : "Nothing was checked";
+  return period ? `Nothing is missing from the ${span(seconds)} that it checked` : "Nothing was checked";
 }
+
+const earlier = ({ since }) => !since && warning("Earlier events were not checked in this run. To check them, choose a longer period.");
 
 const findings = ({ listed, missing, problems, period, left_out: leftOut }) => [
   period && h("p", {}, `The sender listed ${plural(listed, "event")} ${period}, of which the inbox lacked ${missing.toLocaleString()}.`),

@@ -2,13 +2,20 @@
 
 import { post } from "./api.js";
 import { ask, warning } from "./dialog.js";
-import { h } from "./dom.js";
+import { h, scopeName } from "./dom.js";
 
 export const EFFECTS = {
   repeat: "will run again, and repeat whatever it does outside a finished step.",
   discard: "will not run again unless you replay, and will expire with the source's retention.",
   running: "Discarding cannot stop a handler, so its work may still be done, and a replay would repeat it.",
   broken: "The handlers do not load, so nothing runs until you fix them.",
+};
+
+// What a replay overrides in a job with each of these statuses.
+export const OVERRIDES = {
+  superseded: "A later event replaced it, so the older one would run last, and may undo the newer one's work.",
+  scheduled: "A replay skips the rest of its delay or debounce, and starts it early.",
+  cancelled: "It will run in spite of the event that cancelled it.",
 };
 
 export const freshChoice = () =>
@@ -22,12 +29,14 @@ function subject(event, names) {
 export function replay(event, handler) {
   const names = (event.jobs[handler] ?? event).replays;
   const [done, paused] = [(job) => job.status === "done", (job) => job.paused].map((test) => names.filter((name) => test(event.jobs[name])));
-  const cancelled = names.filter((name) => event.jobs[name].status === "cancelled");
   const when = paused.length || event.tenant_paused || !event.handlers_load ? "will get a full set of attempts." : "will run now, with a full set of attempts.";
   decide(event, handler, { action: "replay", verb: "Replay" },
     h("p", {}, `${subject(event, names)} ${when}`),
     done.length > 0 && warning(`${subject(event, done)} finished before. The work ${EFFECTS.repeat}`),
-    cancelled.length > 0 && warning(`${subject(event, cancelled)} will run in spite of the event that cancelled it.`),
+    Object.entries(OVERRIDES).map(([status, effect]) => {
+      const affected = names.filter((name) => event.jobs[name].status === status);
+      return affected.length > 0 && warning(`${subject(event, affected)}: ${status}. ${effect}`);
+    }),
     paused.length > 0 && warning(`${subject(event, paused)} will wait until you end the pause.`),
     event.tenant_paused && warning(`Tenant ${event.tenant} is paused, so nothing runs until you resume it.`),
     !event.handlers_load && warning(EFFECTS.broken),
@@ -43,6 +52,6 @@ export function discard(event, handler) {
 
 function decide(event, handler, { action, verb, style }, ...explanation) {
   const [{ source, tenant, id }, { state }] = [event, event.jobs[handler] ?? event];
-  const act = (values) => post(action, { source, tenant, id, seen: state, handler, ...values }).then(() => `${verb}ed.`);
+  const act = (values) => post(action, { source, tenant, id, seen: state, handler, ...values }).then(() => `${verb}ed ${id} of ${scopeName({ source, tenant })}${handler ? ` for ${handler}` : ""}.`);
   ask({ title: `${verb} this ${handler ? "job" : "event"}?`, verb, style, act }, h("p.id", {}, `${source} ${id}`, tenant && ` of tenant ${tenant}`), ...explanation);
 }

@@ -3,7 +3,7 @@
 import { openEvent, watch } from "./address.js";
 import { discard, replay } from "./decisions.js";
 import { failure } from "./dialog.js";
-import { badge, button, byId, h, moment, pairs, plural, section, show } from "./dom.js";
+import { badge, button, byId, duration, h, moment, pairs, plural, section, show } from "./dom.js";
 import { coloured } from "./json.js";
 import { close } from "./panel.js";
 import { payload } from "./payload.js";
@@ -83,12 +83,13 @@ function job([name, { status, paused, attempts: count, next_attempt_at: nextAt, 
 
 function attempts() {
   const { history, attempts: count } = event;
-  const lines = history.toReversed().map(({ handler, number, started_at: startedAt, seconds, outcome, error }) =>
+  const lines = history.toReversed().map(({ handler, number, started_at: startedAt, seconds, outcome, error, note }) =>
     h("li", { "data-status": outcome },
       h("p", {},
         h("strong", {}, `${hasNamedJobs() ? `${handler} ` : ""}#${number} ${outcome}`),
-        h("span.muted", {}, seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${seconds.toFixed(1)} s`),
+        h("span.muted", {}, duration(seconds)),
         moment(startedAt)),
+      note && h("p.note", {}, h("span.muted", {}, "Note"), h("span", {}, note)),
       error && h("pre", {}, error)));
   const title = history[0]?.number > 1 ? `Attempts (the last ${history.length} of ${count})` : "Attempts";
   return section(title, lines.length ? h("ol.history", {}, lines) : h("p.muted", {}, "None has ended."));

@@ -1,18 +1,26 @@
 // Shows the dialog that asks before a change, and the message that reports the result.
 
-import { byId, h, prose, show } from "./dom.js";
+import { byId, h, prose, refocus, show } from "./dom.js";
 import { refreshAll } from "./polling.js";
 
-// A message stays on screen long enough to read two lines.
-const TOAST_SECONDS = 6;
+// A message stays on screen long enough to be noticed, and then read.
+const TOAST_SECONDS = 5;
+const LETTERS_A_SECOND = 20;
 
 const dialog = byId("confirm");
 let toastTimer;
+let opener;
+
+// The browser returns the focus only to the same element, which a poll may have replaced meanwhile.
+dialog.onclose = () => {
+  const isLost = document.activeElement === document.body || dialog.contains(document.activeElement);
+  if (isLost && !dialog.open) refocus(opener.element, opener.region);
+};
 
 export function toast(message) {
   show(byId("toast"), prose(message));
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => show(byId("toast")), TOAST_SECONDS * 1000);
+  toastTimer = setTimeout(() => show(byId("toast")), (TOAST_SECONDS + message.length / LETTERS_A_SECOND) * 1000);
 }
 
 export const warning = (text) => h("p.warning", {}, prose(text));
@@ -25,7 +33,11 @@ export const dismiss = (word) => h("button", { type: "button", autofocus: "", on
 export function present(title, body, buttons = dismiss("Close")) {
   const form = h("form", {}, h("h2", { id: "confirm-title" }, title), body, h("footer", {}, buttons));
   dialog.replaceChildren(form);
-  if (!dialog.open) dialog.showModal();
+  if (!dialog.open) {
+    const element = document.activeElement;
+    if (!dialog.contains(element)) opener = { element, region: element.closest('[tabindex="-1"]') ?? document.body };
+    dialog.showModal();
+  }
   form.querySelector("[autofocus]")?.focus();
   return form;
 }

@@ -1,7 +1,10 @@
 // Builds elements and formats text. A string only ever becomes a text node or an attribute's value, and never markup.
 
 // Matches control characters, and the characters that hide or reorder the text around them.
-const UNSEEN = /(?![\n\t]|\r\n)[\p{Cc}\p{Cf}]/gu;
+const UNSEEN = /(?![\n\t]|\r\n)[\p{Cc}\p{Cf}]/u;
+// Matches those of them that are part of the spelling: in an emoji, or after a letter of a script such as Persian.
+const SPELLING = /(?=\P{ASCII})\p{RGI_Emoji}|(?<=[[\p{L}\p{M}]--[\p{sc=Latin}\p{sc=Greek}\p{sc=Cyrillic}\p{VS}]])[\u200c-\u200f\u061c]/v;
+const SPELLING_OR_UNSEEN = new RegExp(`(${SPELLING.source})|${UNSEEN.source}`, "gv");
 const UNITS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
 
 export const byId = (id) => document.getElementById(id);
@@ -9,11 +12,13 @@ export const byId = (id) => document.getElementById(id);
 const escaped = (character) =>
   character.split("").map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`).join("");
 
+const visible = (text) => (UNSEEN.test(text) ? text.replace(SPELLING_OR_UNSEEN, (found, spelling) => spelling ?? escaped(found)) : text);
+
 const present = (children) =>
   children
     .flat(Infinity)
     .filter((child) => child)
-    .map((child) => (typeof child === "string" ? child.replace(UNSEEN, escaped) : child));
+    .map((child) => (typeof child === "string" ? visible(child) : child));
 
 // Builds an element, as in h("p.muted", {title: "…", onclick}, "text", child).
 // Attributes and children that are false or null are left out.
@@ -31,7 +36,7 @@ export function h(selector, attributes, ...children) {
 
 // Replaces only the children that differ, so that a poll keeps the reader's selection, scrolling and focus.
 export function show(parent, ...children) {
-  const focused = parent.contains(document.activeElement) && document.activeElement.dataset.key;
+  const focused = parent.contains(document.activeElement) && document.activeElement;
   const wanted = present(children).map((child) => (child instanceof Node ? child : new Text(child)));
   const current = [...parent.childNodes];
   wanted.forEach((child, index) => {
@@ -39,7 +44,17 @@ export function show(parent, ...children) {
     else if (!current[index].isEqualNode(child)) current[index].replaceWith(child);
   });
   current.slice(wanted.length).forEach((child) => child.remove());
-  if (focused) parent.querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+  if (focused && !focused.isConnected) refocus(focused, parent);
+}
+
+// Gives the focus to an element, or to the one that has been drawn in its place, or else to the region that held it.
+export function refocus(element, region) {
+  const redrawn = element.dataset.key && region.querySelector(`[data-key="${CSS.escape(element.dataset.key)}"]`);
+  const candidates = [element, redrawn, region.closest('[tabindex="-1"]')];
+  for (const each of candidates) {
+    each?.focus?.({ preventScroll: true });
+    if (each === document.activeElement) return;
+  }
 }
 
 export const badge = (status, text = status) => h("span.badge", { "data-status": status }, text);
@@ -55,9 +70,15 @@ export function scopeName({ source, handler, tenant }) {
   return handler ? `handler ${handler} of ${source}` : source;
 }
 
+// Writes a duration in its largest unit and the one below, as in "3h 5m". It rounds, so a moment short of 2d is "2d".
 export function span(seconds) {
-  const [unit, size] = UNITS.find(([, size]) => seconds >= size) ?? UNITS.at(-1);
-  return `${Math.max(0, Math.floor(seconds / size))}${unit}`;
+  if (!(seconds >= 1)) return "0s";
+  const largest = (total) => UNITS.findIndex(([, size]) => total >= size);
+  const [, step] = UNITS[largest(seconds) + 1] ?? UNITS.at(-1);
+  const rounded = Math.round(seconds / step) * step;
+  const [[unit, size], [smaller, smallerSize] = []] = UNITS.slice(largest(rounded));
+  const rest = rounded % size;
+  return `${Math.floor(rounded / size)}${unit}${rest ? ` ${rest / smallerSize}${smaller}` : ""}`;
 }
 
 export const ago = (time) => `${span((Date.now() - Date.parse(time)) / 1000)} ago`;
@@ -74,6 +95,11 @@ export function clock(time, seconds = "2-digit") {
 }
 
 export const moment = (time) => h("time", { datetime: time, title: time }, clock(time));
+
+export function duration(seconds) {
+  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
+  return seconds < 60 ? `${seconds.toFixed(1)} s` : span(seconds);
+}
 
 export const pairs = (selector, entries) =>
   h(selector, {}, entries.filter(([, value]) => value).map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]));

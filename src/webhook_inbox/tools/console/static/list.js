@@ -2,7 +2,7 @@
 
 import { address, filters, go, nameOf, openEvent, view, watch } from "./address.js";
 import { post } from "./api.js";
-import { badge, byId, due, h, moment, plural, prose, show } from "./dom.js";
+import { badge, button, byId, due, h, moment, plural, prose, show } from "./dom.js";
 import { offer } from "./filters.js";
 import { firstStep } from "./health.js";
 import { poll } from "./polling.js";
@@ -123,7 +123,7 @@ const open = (event) => go({ event: nameOf(event) }, { replace: Boolean(openEven
 function ending() {
   const { events, more, longest } = found;
   if (more && limit() >= longest) return `These are the latest ${longest}. Narrow the filters to see others.`;
-  if (more) return h("button", { onclick: () => go({ limit: limit() + PAGE }, { replace: true }) }, "Show more");
+  if (more) return button("", "more", () => go({ limit: limit() + PAGE }, { replace: true }), "Show more");
   if (events.length) return null;
   return isFiltered() ? "No event matches these filters." : h("span", {}, prose(`No events yet.${firstStep()}`));
 }

@@ -10,6 +10,7 @@ import { move } from "./list.js";
 import { close } from "./panel.js";
 import "./quarantine.js";
 import "./sources.js";
+import "./timings.js";
 
 const KEYS = {
   "/": () => byId("filters").elements.text.focus(),

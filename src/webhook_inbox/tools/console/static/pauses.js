@@ -10,7 +10,11 @@ export async function pause(source, hasTenants) {
   // The whole source can be paused even if the handlers do not load on this machine.
   const names = await prepare(title, "Loading its handlers.", get("handlers", { source }).catch(() => []));
   if (!names) return;
-  const act = (only) => post("pause", { source, ...only }).then(() => `Paused ${scopeName({ source, ...only })}.`);
+  async function act(only) {
+    const scope = { source, ...only };
+    const { changed } = await post("pause", scope);
+    return changed ? `Paused ${scopeName(scope)}.` : `Nothing to pause: ${scopeName(scope)} is already paused.`;
+  }
   ask({ title, verb: "Pause", act },
     h("p", {}, "Events are still stored, and wait until you resume. What is running now finishes."),
     names.length > 1 && h("select", { name: "handler", "aria-label": "What to pause" },
@@ -20,7 +24,11 @@ export async function pause(source, hasTenants) {
 }
 
 export function resume(scope) {
-  const act = () => post("resume", scope).then(() => `Resumed ${scopeName(scope)}.`);
+  async function act() {
+    const { changed, source_paused: isHeld } = await post("resume", scope);
+    const outcome = changed ? `Resumed ${scopeName(scope)}.` : `Nothing to resume: ${scopeName(scope)} is not paused.`;
+    return isHeld ? `${outcome} Nothing runs yet, since ${scope.source} itself is still paused.` : outcome;
+  }
   ask({ title: `Resume ${scopeName(scope)}?`, verb: "Resume", act },
     h("p", {}, "The events that this pause held will run, oldest first, unless another pause holds them too."));
 }

@@ -1,6 +1,7 @@
 // Keeps each part of the page current, and says so when it cannot.
 
 import { get } from "./api.js";
+import { afterClick } from "./clicks.js";
 import { byId, h, prose, show } from "./dom.js";
 
 // After a call, the page waits this many times as long as the call took, so that slow calls are made less often.
@@ -33,11 +34,13 @@ export function poll(name, { query = () => ({}), call = get, every, render, fail
     const [turn, started, values] = [++latest, performance.now(), query()];
     if (!values) return report(name, null);
     const reply = await call(name, values).catch((error) => error);
+    const took = performance.now() - started;
+    await afterClick();
     if (turn !== latest) return;
     const hasFailed = reply instanceof Error;
     report(name, hasFailed && !quiet ? reply.message : null);
     (hasFailed ? failed : render)(reply);
-    const rest = hasFailed ? 0 : Math.min((performance.now() - started) * REST, LONGEST_REST_SECONDS * 1000);
+    const rest = hasFailed ? 0 : Math.min(took * REST, LONGEST_REST_SECONDS * 1000);
     const seconds = hasFailed ? RETRY_SECONDS : every();
     if (seconds) timer = setTimeout(whenSeen, Math.max(seconds * 1000, rest));
   }

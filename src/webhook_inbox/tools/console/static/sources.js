@@ -3,6 +3,7 @@
 import { address, go, watch } from "./address.js";
 import { catchUp } from "./catch-up.js";
 import { ago, badge, button, byId, clock, h, plural, show } from "./dom.js";
+import { SPANS } from "./filters.js";
 import { isKnown, status } from "./health.js";
 import { pause, resume } from "./pauses.js";
 import { poll } from "./polling.js";
@@ -12,13 +13,17 @@ const TROUBLE = { quiet: "silent", failed: "failed events" };
 // A card has room to offer a resume for this many tenants.
 const TENANTS_NAMED = 5;
 
+// Each poll reads the index for the whole span, so a busier inbox is counted less often: every 5 to 300 seconds.
+const COUNTED_A_SECOND = 100;
+
 let traffic;
 
+const sum = (counts) => counts.reduce((total, count) => total + count, 0);
 const span = () => (["1h", "7d"].includes(address().span) ? address().span : "24h");
 
 const refreshTraffic = poll("traffic", {
   query: () => ({ span: span() }),
-  every: () => 60, // CloudWatch has a new figure each minute.
+  every: () => Math.min(Math.max(sum(Object.values(traffic.counts).flat()) / COUNTED_A_SECOND, 5), 300),
   render(reply) {
     traffic = reply;
     showSources();
@@ -39,7 +44,7 @@ function showSources() {
 function card(source) {
   const { source: name, sender, last_event_at: lastAt, work } = source;
   const counts = traffic?.counts[name];
-  const total = counts?.reduce((sum, count) => sum + count, 0);
+  const total = counts && sum(counts);
   return h("article.card.source-card", { "aria-label": name },
     h("header", {},
       h("h3", {}, button(".plain", name, () => showEvents({ source: name }), name)),
@@ -47,7 +52,7 @@ function card(source) {
       h("span.conditions", {}, isKnown ? conditions(source) : badge("unknown"))),
     h("p.total", {},
       h("strong", {}, counts ? total.toLocaleString() : "–"),
-      h("span.muted", {}, total === 1 ? "event" : "events"),
+      h("span.muted", {}, total === 1 ? "event" : "events", traffic && ` in the last ${SPANS[traffic.span]}`),
       queue(name, work.failed, "failed"),
       queue(name, work.retrying, "retrying"),
       queue(name, work.held, "waiting", "paused"),
@@ -57,19 +62,25 @@ function card(source) {
       work.ready + work.limited > 0 && h("span.queue", { "data-status": "received" }, `${atLeast(work.ready + work.limited)} queued`)),
     chart(counts ?? []),
     h("p.axis.muted", {},
-      h("span", {}, traffic ? clock(traffic.start * 1000, false) : ""),
+      h("span", {}, traffic ? clock(traffic.since * 1000, false) : ""),
       h("span", {}, lastAt ? `Last event ${ago(lastAt)}` : "No event yet")),
     h("footer", {}, actions(source)));
 }
 
-// A pause shows beside whatever else is wrong.
-function conditions({ source, paused, paused_handlers: handlers, paused_tenants: tenants, refused_tenants: refused, has_secret: hasSecret, setting_up: settingUp }) {
-  const notes = [paused && "paused", ...handlers.map((name) => `${name} paused`), someTenants(tenants, "paused"), someTenants(refused, "refused")];
-  const pauses = notes.filter((text) => text).map((text) => badge("paused", text));
-  const problem = status.problems.find((each) => each.source === source && each.cause !== "paused");
-  if (problem) return [pauses, badge("failed", TROUBLE[problem.cause] ?? problem.cause.replace("-", " "))];
-  if (!hasSecret) return [pauses, badge("retrying", "no secret")];
-  if (pauses.length) return pauses;
+// A pause or a refusal shows beside whatever else is wrong. A source is called healthy only if the inbox is too.
+function conditions(report) {
+  const { source, paused, paused_handlers: handlers, refused, has_secret: hasSecret, setting_up: settingUp } = report;
+  const problem = status.problems.find((each) => (each.source === source && each.cause !== "paused") || (!each.source && each.cause === "stuck"));
+  const notes = [
+    paused && "paused",
+    ...handlers.map((name) => `${name} paused`),
+    someTenants(report.paused_tenants, "paused"),
+    someTenants(report.refused_tenants, "refused"),
+    refused > 0 && problem?.cause !== "refusing" && `${refused.toLocaleString()} refused`,
+  ].filter((text) => text).map((text) => badge("paused", text));
+  if (problem) return [notes, badge("failed", TROUBLE[problem.cause] ?? problem.cause.replace("-", " "))];
+  if (!hasSecret) return [notes, badge("retrying", "no secret")];
+  if (notes.length || status.problems.some((each) => !each.source)) return notes;
   return settingUp ? badge("received", "new") : badge("done", "healthy");
 }
 

@@ -1,6 +1,6 @@
 // Shows the tabs that choose between the events, the quarantine and the audit trail.
 
-import { filterBy, go, view, watch } from "./address.js";
+import { filterBy, filters, go, openEvent, view, watch } from "./address.js";
 import { byId } from "./dom.js";
 
 const tabs = [...byId("tabs").querySelectorAll("button")];
@@ -18,8 +18,13 @@ function reveal() {
   byId("work").scrollIntoView();
 }
 
-export function showEvents(filters) {
-  filterBy(filters, { view: null, event: null });
+// A link opens on the list or the event that it names. The sources' cards come later, and push the lists down.
+if (openEvent() || view() !== "events" || Object.keys(filters()).length) {
+  document.addEventListener("status", () => queueMicrotask(() => byId("work").scrollIntoView()), { once: true });
+}
+
+export function showEvents(wanted) {
+  filterBy(wanted, { view: null, event: null });
   reveal();
 }
 
