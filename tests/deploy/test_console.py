@@ -7,12 +7,13 @@ from boto3 import Session
 from botocore.config import Config
 from playwright.sync_api import expect
 
-from tests.tools.console.conftest import browser, comes_to_show, confirm, on_both_screens, page, press, screen  # noqa: F401
+from tests.tools.console.conftest import browser, comes_to_show, confirm, on_both_screens, page, press, screen
 from tests.tools.console.test_local import console
 
+from .processes import eventually
 from .shop import STRIPE_KEY, Environment, event
 
-# ruff: noqa: F811
+# ruff: noqa: F401, F811
 
 pytestmark = pytest.mark.deploy
 
@@ -27,10 +28,75 @@ def stack(account, project):
     return stack
 
 
+@pytest.fixture
+def operator(stack, page):
+    """The console's page, under OperatorPolicy."""
+    with console(cwd=stack.project, env=os.environ | stack.operator) as url:
+        page.goto(url)
+        yield page
+
+
+def deliver(stack, kind, **bodies):
+    for event_id, fields in bodies.items():
+        assert stack.post(event(event_id, kind, **fields)) == 200
+    for event_id in bodies:
+        stack.wait_for(event_id, "done")
+
+
+def test_a_search_finds_text_in_the_table_and_in_the_bucket(stack, operator):
+    large = {"order": "SO-1884120", "scan": os.urandom(400_000).hex()}
+    deliver(stack, "order", small={"order": "SO-1884120"}, large=large, other={"order": "SO-7"})
+
+    operator.get_by_placeholder("Search").fill("so-188")
+    operator.keyboard.press("Enter")
+
+    expect(operator.locator("td.id")).to_have_text(["large", "small"])
+    press(operator, "large")
+    expect(operator.locator("#payload")).to_contain_text('"order": "SO-1884120"')
+
+
+def test_a_bulk_replay_runs_what_the_filter_selects_and_nothing_else(stack, operator):
+    deliver(stack, "refund", first={"region": "north"}, second={"region": "north"}, third={"region": "south"})
+    operator.get_by_label("Type", exact=True).fill("refund")
+    operator.get_by_placeholder("Search").fill("north")
+    operator.keyboard.press("Enter")
+    expect(operator.locator("#count")).to_have_text("2 events")
+
+    press(operator, "Replay all…")
+    confirm(operator, "Replay 2 events")
+
+    expect(operator.locator("#toast")).to_have_text('Replayed 2 events: type refund, containing "north".')
+    eventually(lambda: [stack.attempts(name) for name in ("first", "second", "third")] == [[1, 2], [1, 2], [1]])
+    press(operator, "Audit trail")
+    expect(operator.locator("#changes li").first).to_contain_text("replay 2 events")
+
+
+def test_one_handlers_replay_leaves_the_other_jobs_alone(stack, operator):
+    def attempts():
+        return {name: job["attempts"] for name, job in stack.events()["both"]["jobs"].items()}
+
+    deliver(stack, "shared", both={})
+    before = attempts()
+    press(operator, "both")
+
+    press(operator.get_by_role("listitem", name="crm"), "Replay")
+    confirm(operator, "Replay")
+
+    expect(operator.locator(".history")).to_contain_text("crm #2 done")
+    assert attempts() == before | {"crm": 2}
+    press(operator, "Audit trail")
+    expect(operator.locator("#changes li").first).to_contain_text("replay 1 event · payments · crm")
+
+
 @on_both_screens
 def test_a_reader_sees_everything_but_the_quarantine_and_can_change_nothing(stack, page):
     with console(cwd=stack.project, env=os.environ | stack.reader) as url:
         page.goto(url)
+        card = page.get_by_role("article", name="payments")
+        expect(card.locator(".total strong")).to_have_text(str(len(stack.events("--source", "payments"))))
+        press(page, "Handlers")
+        expect(page.locator("#timings tr", has_text="default payments").locator("td").nth(2)).to_have_text("1")
+
         press(page, "Show events")
         press(page, "Replay all…")
         confirm(page, "Replay 1 event")
