@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from tests.catch_up.conftest import connect, ids  # noqa: F401
 from tests.deploy.processes import eventually
 from tests.support import SHOP
-from tests.tools.console.conftest import confirm, on_both_screens, press
+from tests.tools.console.conftest import confirm, on_both_screens, press, visit
 from webhook_inbox import App, Listed, PermanentError
 from webhook_inbox.catch_up.scan import STAY_BEHIND
 from webhook_inbox.tools.admin import audit
@@ -82,9 +82,11 @@ def half_done(inbox, target, app, connect):  # noqa: F811
     errors = []
 
     def listing(since, until):
-        if since.timestamp() > inbox.clock() - 7 * DAY + 60:
+        if since.timestamp() < inbox.clock() - 7 * DAY + 600:
+            return [Listed({"id": name}, id=name) for name in ("evt_1", "evt_2")]
+        if errors:
             raise errors[0]
-        return [Listed({"id": name}, id=name) for name in ("evt_1", "evt_2")]
+        return []
 
     connect("timestamped", listing=listing, started=False)
     app.catch_up("shop")(listing)
@@ -93,14 +95,21 @@ def half_done(inbox, target, app, connect):  # noqa: F811
     return errors
 
 
-def test_a_run_that_fails_half_way_is_audited(inbox, target, ask, half_done):
+@on_both_screens
+def test_a_run_that_fails_half_way_is_audited(inbox, page, server, half_done):
+    def processed_until(words):
+        eventually(lambda: inbox.process() or words in page.locator("dialog").text_content(), 60)
+
+    visit(page, server, "view=audit")
+    press(page, "Catch up")
+    page.get_by_label("Period").select_option(label="The last week")
+    confirm(page, "Count missing events")
+    processed_until("Recover 2 events?")
     half_done.append(PermanentError("the sender is down"))
-    run = ask("POST /api/catch-up", source="shop", within="7d").value["run"]
+    confirm(page, "Recover 2 events")
 
-    eventually(lambda: inbox.process() or ask("GET /api/catch-up", run=run).value["is_over"], 60)
-
-    assert "with 2 recovered" in ask("GET /api/catch-up", run=run).value["error"]
-    assert [(each.command, each.count) for each in audit.entries(target)] == [("catch-up", 2)]
+    processed_until("failed, with 2 recovered")
+    expect(page.locator("#changes li")).to_contain_text(["catch-up 2 events"])
 
 
 def test_a_console_that_stops_during_a_run_audits_what_is_recovered_by_then(inbox, target, server, ask, half_done):

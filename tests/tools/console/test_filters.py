@@ -37,7 +37,7 @@ def test_dates_with_no_time_mean_whole_days_and_bound_a_bulk_replay(inbox, page,
     expect(page.locator("td.id")).to_have_text(["late-1", "early-1"])
 
     press(page, "Replay all…")
-    expect(page.locator("dialog")).to_contain_text(f"{days[1].day}, 23:59")
+    expect(page.locator("dialog")).to_contain_text(f"{days[1].day}, {days[1].year}, 23:59")
     confirm(page, "Replay 2 events")
 
     expect(page.locator("#toast")).to_contain_text("Replayed 2 events")

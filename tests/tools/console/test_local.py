@@ -11,7 +11,7 @@ import pytest
 from tests.support import SHOP
 from tests.tools.cli.conftest import invoke
 from tests.tools.cli.test_dev import root, start  # noqa: F401
-from tests.tools.console.conftest import comes_to_show
+from tests.tools.console.conftest import comes_to_show, on_both_screens
 
 pytestmark = pytest.mark.browser
 
@@ -29,6 +29,7 @@ def console(*command, **options):
             process.kill()
 
 
+@on_both_screens
 def test_the_console_follows_restarts_edits_and_broken_handlers(page, root, start):  # noqa: F811
     shows = partial(comes_to_show, page)
     dev, handlers = start(), root / "src/processor/handlers.py"

@@ -244,6 +244,7 @@ def test_work_on_the_quarantine_that_fails_half_way_is_audited(inbox, target, as
     assert audited(target) == [(f"quarantine {action}", 2, None)]
 
 
+@on_both_screens
 def test_one_handlers_replay_counts_an_event_that_came_before_its_wait_for(inbox, app, page, server, send):
     shipped = []
 

@@ -10,6 +10,8 @@ from tests.tools.console.conftest import comes_to_show, confirm, on_both_screens
 from webhook_inbox import App, PermanentError
 from webhook_inbox.tools.admin import audit, quarantine, tenants
 
+pytestmark = pytest.mark.browser
+
 
 @pytest.fixture
 def app(inbox):
@@ -39,7 +41,6 @@ def audited(target):
     return [(each.command, each.count, each.tenant) for each in audit.entries(target)][::-1]
 
 
-@pytest.mark.browser
 @on_both_screens
 @pytest.mark.parametrize("source", BOTH)
 def test_a_row_opens_downloads_and_changes_its_own_tenants_event(inbox, target, page, server, source):
@@ -64,7 +65,6 @@ def test_a_row_opens_downloads_and_changes_its_own_tenants_event(inbox, target, 
     assert audited(target) == [("discard", 1, "bolt"), ("replay", 1, "acme")]
 
 
-@pytest.mark.browser
 @pytest.mark.parametrize("source", BOTH)
 def test_each_row_of_a_search_follows_its_own_tenants_event(inbox, page, server, source):
     twins(inbox, source)
@@ -78,7 +78,6 @@ def test_each_row_of_a_search_follows_its_own_tenants_event(inbox, page, server,
     expect(page.locator("td.status")).to_have_text(["done", "failed"])
 
 
-@pytest.mark.browser
 @on_both_screens
 def test_a_bulk_replay_keeps_to_the_tenant_and_says_that_it_is_paused(inbox, target, page, server):
     for source in BOTH:
@@ -109,7 +108,6 @@ def test_a_bulk_replay_keeps_to_the_tenant_and_says_that_it_is_paused(inbox, tar
     expect(page.locator("#changes li > :first-child")).to_have_text(lines)
 
 
-@pytest.mark.browser
 def test_the_replay_of_one_event_says_that_its_tenant_is_paused(inbox, target, page, server):
     twins(inbox, "shops")
     tenants.pause(target.services, "shops", "bolt")
@@ -119,7 +117,6 @@ def test_the_replay_of_one_event_says_that_its_tenant_is_paused(inbox, target, p
     expect(page.locator("dialog")).not_to_contain_text("run now")
 
 
-@pytest.mark.browser
 @on_both_screens
 def test_the_quarantine_lists_tenants_and_deletes_only_the_chosen_ones_requests(inbox, target, page, server):
     refuse(inbox, "acme", "bolt")
@@ -138,7 +135,31 @@ def test_the_quarantine_lists_tenants_and_deletes_only_the_chosen_ones_requests(
     assert audited(target) == [("quarantine clear", 1, "bolt")]
 
 
-@pytest.mark.browser
+def test_delete_does_not_reach_past_a_tenant_that_has_just_been_typed(inbox, page, server):
+    refuse(inbox, "acme", "bolt")
+    visit(page, server, "view=quarantine")
+    expect(page.locator("#quarantine li")).to_have_count(2)
+    page.get_by_label("Tenant", exact=True).press_sequentially("bolt")
+
+    press(page, "Delete")
+
+    expect(page.locator("#quarantine h3").first).to_have_text("tenant bolt of stores")
+    expect(page.locator("dialog")).to_be_hidden()
+
+
+def test_a_source_that_has_only_refused_its_tenants_is_not_healthy(inbox, page, server):
+    refuse(inbox, "acme")
+    page.goto(server.url)
+    expect(page.locator("#problems")).to_contain_text(
+        "has accepted no delivery yet. It has refused deliveries for acme"
+    )
+
+    send(inbox, "stores", "bolt", "1001")
+    page.reload()
+    expect(page.locator("#sources")).to_contain_text("1 tenant refused")
+    expect(page.locator("#problems")).not_to_contain_text("refused")
+
+
 @pytest.mark.toml('[sources.stores]\nsender = "timestamped"\n[sources.shops]\nsender = "timestamped"\n')
 def test_an_inbox_without_tenants_shows_nothing_about_them(page, server):
     page.goto(server.url)
@@ -147,14 +168,12 @@ def test_an_inbox_without_tenants_shows_nothing_about_them(page, server):
     expect(page.locator("th.tenant")).to_be_hidden()
 
 
-@pytest.mark.browser
 def test_a_filter_that_can_name_no_tenant_is_explained(page, server):
     for query, words in (("tenant=a+b", "A tenant's name is"), ("tenant=acme&source=shop", "shop has no tenants")):
         visit(page, server, query)
         expect(page.locator("#errors")).to_contain_text(words)
 
 
-@pytest.mark.browser
 def test_polls_make_no_more_calls_for_many_tenants_than_for_a_few(inbox, target, ask):
     calls = []
 

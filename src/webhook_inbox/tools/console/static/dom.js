@@ -94,6 +94,8 @@ export function clock(time, seconds = "2-digit") {
   return date.toLocaleString(undefined, parts);
 }
 
+export const dayAndTime = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short", hourCycle: "h23" });
+
 export const moment = (time) => h("time", { datetime: time, title: time }, clock(time));
 
 export function duration(seconds) {

@@ -2,7 +2,7 @@
 
 import { filterBy, filters, watch } from "./address.js";
 import { afterClick } from "./clicks.js";
-import { byId, clock } from "./dom.js";
+import { byId, dayAndTime } from "./dom.js";
 
 const form = byId("filters");
 const fields = form.elements;
@@ -86,8 +86,8 @@ export function described() {
     ...Object.entries(named).map(([name, value]) => `${name} ${value}`),
     text && `containing "${text}"`,
     within && `in the last ${SPANS[within]}`,
-    since && !within && `from ${clock(since, false)}`,
-    until && `to ${clock(until, false)}`,
+    since && !within && `from ${dayAndTime(since)}`,
+    until && `to ${dayAndTime(until)}`,
   ].filter((words) => words).join(", ");
 }
 

@@ -27,14 +27,17 @@ function ofSource(kept) {
       h("h3", {}, scopeName(kept)),
       h("span.muted", {}, hasMore && "At least ", waiting ? plural(waiting, "refused request") : empty),
       waiting > 0 && !hasMore && h("span.buttons", {},
-        button("", `clear ${source}`, () => clear(kept), "Delete"),
-        button(".primary", `retry ${source}`, () => retry(kept), "Verify again"))),
+        button("", `clear ${source}`, () => isCurrent(kept) && clear(kept), "Delete"),
+        button(".primary", `retry ${source}`, () => isCurrent(kept) && retry(kept), "Verify again"))),
     h("ul.entries", {}, latest.map(request), tenants.map(([tenant, count]) =>
       h("li", {},
         button(".link", `refused ${source} ${tenant}`, () => go({ tenant }), tenant),
         h("span.muted", {}, plural(count, "refused request"))))),
     h("p.end.muted", {}, ending(kept)));
 }
+
+// A click that ends the typing of a tenant lands on the buttons of the filter before it.
+const isCurrent = ({ tenant }) => (tenant ?? "") === byId("tenant").value.trim();
 
 const request = ({ received_at: receivedAt, expires_at: expiresAt, size, explanation }) =>
   h("li", {},

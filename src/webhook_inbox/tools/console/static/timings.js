@@ -3,7 +3,7 @@
 
 import { address, filters, go, view, watch } from "./address.js";
 import { failure, warning } from "./dialog.js";
-import { button, byId, clock, duration, h, show } from "./dom.js";
+import { button, byId, dayAndTime, duration, h, show } from "./dom.js";
 import { poll } from "./polling.js";
 import { showEvents } from "./views.js";
 
@@ -17,7 +17,7 @@ const refresh = poll("timings", {
   quiet: true,
   render(reply) {
     const { rows, tenant, since, until, forgotten_before: forgotten } = reply;
-    show(byId("covered"), `Events${tenant ? ` of tenant ${tenant}` : ""} received from ${clock(since, false)} to ${clock(until)}`);
+    show(byId("covered"), `Events${tenant ? ` of tenant ${tenant}` : ""} received from ${dayAndTime(since)} to ${dayAndTime(until)}`);
     show(byId("timings"),
       Object.keys(forgotten).length > 0 && warning(pastStored(forgotten)),
       rows.length ? table(reply) : h("p.end.muted", {}, "No event arrived in this period."));
@@ -38,7 +38,7 @@ byId("recount").onclick = load;
 
 function pastStored(forgotten) {
   const sources = Map.groupBy(Object.keys(forgotten), (source) => forgotten[source]);
-  const limits = [...sources].map(([time, names]) => `before ${clock(time, false)} (${names.join(", ")})`);
+  const limits = [...sources].map(([time, names]) => `before ${dayAndTime(time)} (${names.join(", ")})`);
   return `This period reaches past what is stored. The figures lack the finished events from ${limits.join(" and ")}.`;
 }
 
