@@ -108,7 +108,7 @@ def test_a_table_that_takes_no_event_moves_no_cursor(connect, ran, inbox):
     with outage, pytest.raises(Exception, match="Injected"):
         shop.later()
     assert shop.state.complete_to is None
-    shop.run()
+    assert counts(shop.run()) == (5, 5, 5)
     assert ids(ran) == ids(missed)
 
 

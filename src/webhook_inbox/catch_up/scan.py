@@ -14,6 +14,7 @@ from webhook_inbox.api import handler_secrets
 from webhook_inbox.api.app import App
 from webhook_inbox.api.event import Event
 from webhook_inbox.api.retry import PermanentError, Retry, RetryLater
+from webhook_inbox.aws.clients import AWS_ERRORS
 from webhook_inbox.catch_up import listed_events, period, schedule
 from webhook_inbox.catch_up import state as rules
 from webhook_inbox.catch_up.client import Client, Endpoint, Page, Rejected
@@ -233,7 +234,7 @@ class _Run:
         """Take in a page, add its counts to the scan, and return the next page's cursor."""
         try:
             intake.take(page.rows)
-        except (RetryLater, Rejected, OSError):
+        except (RetryLater, Rejected, OSError, *AWS_ERRORS):
             self._add(replace(intake.tally, listed=0, left_missing=0))  # The page will be read again.
             self._save()
             raise
