@@ -8,12 +8,11 @@ import time
 from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from botocore.exceptions import ClientError
 from botocore.session import Session
 
-from webhook_inbox.aws.clients import Clients, error_code
+from webhook_inbox.aws.clients import Clients
 from webhook_inbox.aws.dynamodb.table import Table
 from webhook_inbox.errors import ConfigError, InboxError, InvalidInput, suggest
 from webhook_inbox.runtime.cache import Cached
@@ -71,15 +70,17 @@ class Client:
         session = Session(profile=self._profile)
         if region := self._region or os.environ.get("AWS_REGION"):
             session.set_config_variable("region", region)
-        return Table(Clients(session), tenant_table_of(self._stack))
+        table = Table(Clients(session), tenant_table_of(self._stack))
+        table.client.meta.events.register("after-call", self._explain_refusal)
+        return table
+
+    def _explain_refusal(self, parsed: dict[str, Any], **_: object) -> None:
+        """Raise an error that names the fix, in place of botocore's, if the reply shows a mistake in the set-up."""
+        if problem := _PROBLEMS.get(parsed.get("Error", {}).get("Code")):
+            raise InboxError(problem.format(stack=self._stack))
 
     def _settings(self, source: str) -> SourceSettings:
-        try:
-            known = {each.name: each for each in self._table.under(SourceSettings, SETTINGS)}
-        except ClientError as error:
-            if problem := _PROBLEMS.get(error_code(error)):
-                raise InboxError(problem.format(stack=self._stack)) from error
-            raise
+        known = {each.name: each for each in self._table.under(SourceSettings, SETTINGS)}
         if source not in known:
             raise ConfigError(
                 f'Stack "{self._stack}" has no source "{source}" with tenants.{suggest(source, known)} '

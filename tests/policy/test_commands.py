@@ -28,6 +28,8 @@ CHECKS = ["status", "doctor"]
 FOR_READERS = [
     f"list --matching {ADA}",
     "tail",
+    "stats",
+    "stats --by handler",
     "show shop failed",
     "show shop failed --body",
     "audit",
@@ -40,7 +42,7 @@ FOR_OPERATORS = [
     "connect shop",
     "secret set shop",
     "secret list",
-    "secret retire shop --yes",
+    "secret retire shop --yes --force",
     "handler-secret set token",
     "handler-secret list",
     "handler-secret remove token",

@@ -4,7 +4,6 @@ import copy
 import json
 
 import pytest
-from botocore.exceptions import ClientError
 from msgspec.structs import replace
 
 from tests.policy.deployment import DEPLOYMENT, FOR_PEOPLE, KMS_KEY, Deployment
@@ -45,6 +44,8 @@ FOR_READERS = [
     "list --tenant acme",
     f"list --tenant acme --status failed --matching {ADA}",
     "tail --tenant acme",
+    "stats --tenant acme",
+    "stats --tenant acme --by handler",
     "replay --status failed --tenant acme --dry-run",
     *for_both("show {} failed", "show {} failed --body", "pull {} failed"),
 ]
@@ -54,7 +55,7 @@ FOR_OPERATORS = [
     "secret set stores --tenant acme",
     "secret set stores --tenant newcomer",
     "secret list stores --tenant acme",
-    "secret retire stores --tenant acme --yes",
+    "secret retire stores --tenant acme --yes --force",
     "import stores ids.txt --tenant acme --yes",
     "replay --status failed --tenant acme --yes",
     "discard --status failed --tenant acme --yes",
@@ -256,7 +257,7 @@ def test_erasure_policy_is_enough_to_erase_and_to_ask_whether_that_has_finished(
 )
 def test_a_client_with_erasure_policy_cannot_use_keys(inbox, aws, connect, method, arguments):
     inbox.client.tenants("stores").add_key("acme", "the first key")
-    with pytest.raises((InboxError, ClientError)):
+    with pytest.raises(InboxError, match="output TenantPolicy"):
         getattr(connect("ErasurePolicy").tenants("stores"), method)(*arguments)
     assert [permission.context["dynamodb:LeadingKeys"] for _, permission in aws.denials] == [["keys#stores"]]
 
