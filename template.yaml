@@ -1424,7 +1424,10 @@ Resources:
           {"type": "metric", "width": 8, "height": 6, "properties": {
             "title": "Silence by source (seconds)", "region": "${AWS::Region}",
             "metrics": [[{"id": "silence", "expression":
-              "SEARCH('{WebhookInbox,Source,Stack} Stack=\"${AWS::StackName}\" MetricName=\"SilenceSeconds\"', 'Maximum', 300)"}]]}}
+              "SEARCH('{WebhookInbox,Source,Stack} Stack=\"${AWS::StackName}\" MetricName=\"SilenceSeconds\"', 'Maximum', 300)"}]]}},
+          {"type": "log", "width": 24, "height": 6, "properties": {
+            "title": "Handlers, slowest first", "region": "${AWS::Region}", "view": "table",
+            "query": "SOURCE '${ProcessorLog}' | filter message in ['event done', 'attempt failed', 'attempt deferred'] and source != '_canary' | stats count(*) as attempts, sum(AttemptFailed) as failures, pct(wait_ms, 50) as wait_p50_ms, pct(wait_ms, 95) as wait_p95_ms, pct(run_ms, 50) as run_p50_ms, pct(run_ms, 95) as run_p95_ms by source, handler | sort run_p95_ms desc"}}
         ]}
 
 Outputs:

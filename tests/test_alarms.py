@@ -4,14 +4,17 @@ No emulator evaluates an alarm, so `states` follows CloudWatch's documented rule
 that CloudWatch looks back over when data is missing, which can delay an alarm by a few minutes.
 """
 
+import ast
 import json
 import operator
+import re
 
 import pytest
 
 from tests.conftest import ROOT
 from tests.support import SHOP, deliver, failing, minutes, signed
-from webhook_inbox import PermanentError
+from webhook_inbox import PermanentError, RetryLater
+from webhook_inbox.config import CANARY
 from webhook_inbox.tools.project import Project
 
 TOML = SHOP + 'silence = "1h"\n'
@@ -23,6 +26,8 @@ ALARMS = {
     if each["Type"] == "AWS::CloudWatch::Alarm"
 }
 OURS = {name: alarm for name, alarm in ALARMS.items() if alarm.get("Namespace") == "WebhookInbox"}
+DASHBOARD = json.loads(RESOURCES["Dashboard"]["Properties"]["DashboardBody"]["Fn::Sub"])
+WIDGETS = [each["properties"] for each in DASHBOARD["widgets"]]
 STATISTICS = {"Maximum": max, "Sum": sum}
 COMPARISONS = {"GreaterThanThreshold": operator.gt, "LessThanThreshold": operator.lt}
 
@@ -197,6 +202,27 @@ def test_every_metric_of_an_alarm_or_the_dashboard_is_emitted_with_its_dimension
     assert [metric["MetricName"] for metric in watched if not samples(inbox, metric)] == []
 
 
+def test_the_table_of_handlers_asks_for_the_messages_and_fields_that_attempts_log(inbox, app, alarms):
+    @app.on("shop", "busy")
+    def defer(event):
+        raise RetryLater("1m")
+
+    for event_id in ("good", "bad"):
+        deliver(inbox, event_id)
+    deliver(inbox, "later", type="busy")
+    inbox.process()
+
+    [query] = [widget["query"] for widget in WIDGETS if "query" in widget]
+    messages, left_out = re.search(r"message in (\[.*\]) and source != '(\w+)'", query).groups()
+    attempts = [line for line in inbox.log if "run_ms" in line]
+    assert {line["message"] for line in attempts} == set(ast.literal_eval(messages))
+    assert left_out == CANARY
+
+    [failure] = [line for line in attempts if line["message"] == "attempt failed"]
+    fields = re.findall(r"(?:sum|pct)\((\w+)", query) + re.search(r" by (.*) \|", query)[1].split(", ")
+    assert set(fields) == {"AttemptFailed", "wait_ms", "run_ms", "source", "handler"} <= failure.keys()
+
+
 def gateway_refuses(*quarter_hours):
     """Each is how many requests came, how many got a 4xx, and how many reached the receiver.
 
@@ -227,9 +253,9 @@ def test_scanners_raise_no_gateway_alarm():
 
 def drawn():
     """The dashboard's metrics, in an alarm's form. In a row, "." repeats the row above."""
-    for widget in json.loads(RESOURCES["Dashboard"]["Properties"]["DashboardBody"]["Fn::Sub"])["widgets"]:
+    for widget in WIDGETS:
         above = ["."] * 4
-        for row in (row for row in widget["properties"]["metrics"] if len(row) > 1):
+        for row in (row for row in widget.get("metrics", ()) if len(row) > 1):
             above = [old if new == "." else new for old, new in zip(above, row[:4], strict=True)]
             namespace, name, dimension, value = above
             dimensions = [{"Name": dimension, "Value": {"Ref": value.strip("${}")}}]
