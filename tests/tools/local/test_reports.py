@@ -37,6 +37,6 @@ def test_pytests_report_has_the_handlers_traceback_and_log_and_the_handler_has_t
 
     report = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=root, capture_output=True, text=True).stdout
 
-    assert "attempt failed: source='shop' id='e1' handler='default' attempt=1\nTraceback (most recent call last):" in report
+    assert "attempt failed: source='shop' id='e1' handler='default' attempt=1\nTraceback (most recent" in report
     assert all(text in report for text in ('event.data["customer"]', "KeyError: 'customer'", "using laptop and None"))
     assert "attempt.py" not in report

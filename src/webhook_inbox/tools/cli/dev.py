@@ -10,6 +10,7 @@ import click
 
 from webhook_inbox.config import CANARY
 from webhook_inbox.config.inbox_toml import key_variable
+from webhook_inbox.model.job import DEFAULT_HANDLER
 from webhook_inbox.quarantine.reasons import REFUSED, reason_named
 from webhook_inbox.runtime.telemetry import Line
 from webhook_inbox.senders import Key
@@ -117,8 +118,10 @@ def _print(line: Line) -> None:
 
 
 def _details(line: Line) -> list[str]:
-    details = [str(line[name]) for name in ("source", "tenant", "id", "type", "task") if line.get(name)]
-    if line.get("handler"):
+    # The line of an event's arrival has already given its type.
+    names = ("source", "tenant", "id") if "attempt" in line else ("source", "tenant", "id", "type", "task")
+    details = [str(line[name]) for name in names if line.get(name)]
+    if line.get("handler") not in (None, "", DEFAULT_HANDLER):
         details.append(f"[{line['handler']}]")
     if line.get("attempt", 1) > 1:
         details.append(f"(attempt {line['attempt']})")
