@@ -119,4 +119,4 @@ def test_a_console_that_stops_during_a_run_audits_what_is_recovered_by_then(inbo
 
     server.shutdown()
 
-    assert [(each.command, each.count) for each in audit.entries(target)] == [("catch-up", 2)]
+    assert [(each.command, each.count) for each in audit.entries(target)] == [("catch-up started", 2)]

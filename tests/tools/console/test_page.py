@@ -54,7 +54,7 @@ def test_a_job_says_what_it_waits_for_or_which_event_cancelled_it(inbox, page, s
     page.locator("#rows tr", has_text="cancelled it").click()
     expect(page.locator("#detail")).to_contain_text("of payments cancelled it")
     page.locator("#replay").click()
-    expect(page.locator("dialog")).to_contain_text("will run in spite of the event that cancelled it")
+    expect(page.locator("dialog")).to_contain_text("in spite of the events that cancelled them")
     assert page.evaluate("window.owned") is None
 
 

@@ -170,7 +170,10 @@ def test_the_quarantine_is_explained_verified_again_and_cleared(inbox, target, p
 @on_both_screens
 @pytest.mark.parametrize(
     ("status", "event_id", "words"),
-    [("superseded", "old", "the older one would run last"), ("scheduled", "new", "skips the rest of its delay")],
+    [
+        ("superseded", "old", "the older update would run last"),
+        ("scheduled", "new", "skips what is left of their delay"),
+    ],
 )
 def test_a_replay_warns_of_what_it_overrides(app, page, server, send, status, event_id, words):
     app.on("payments", "updated", name="sync", entity="order", debounce="1h")(print)
@@ -198,7 +201,7 @@ def test_verifying_after_the_watchdog_says_what_it_recovered(inbox, target, page
     confirm(page, "Verify")
 
     expect(page.locator("#toast")).to_contain_text("12 requests had already left the quarantine")
-    expect(page.locator("#toast")).to_contain_text("Recovered in all: 12 events")
+    expect(page.locator("#toast")).to_contain_text("Of its latest events, 12 came from there")
     expect(page.locator("#toast")).not_to_contain_text("0 recovered")
     assert audited(target) == []
     page.reload()

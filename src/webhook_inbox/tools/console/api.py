@@ -12,7 +12,6 @@ import msgspec
 from webhook_inbox.alerts import queue_stats
 from webhook_inbox.api.app import App
 from webhook_inbox.errors import ConfigError
-from webhook_inbox.runtime.scheduler import pause_name
 from webhook_inbox.tools.admin import audit, changes, handlers, status, tenants
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.console import detail, figures, listing, refused
@@ -86,31 +85,25 @@ def _handlers_of(routes: Routes, target: Target, query: Query) -> list[str]:
 
 
 def _pause(routes: Routes, target: Target, query: Query) -> dict[str, bool]:
-    scope = read(query, Scope)
+    services, scope = target.services, read(query, Scope)
     if scope.handler:
         handlers.check_name(routes.of(target), scope.handler, scope.source)
-    if _is_paused(target, scope):
-        return {"changed": False}
     if scope.tenant:
-        tenants.pause(target.services, scope.source, scope.tenant)
+        changed = not tenants.is_paused(services, scope.source, scope.tenant)
+        tenants.pause(services, scope.source, scope.tenant)
     else:
-        changes.pause(target.services, scope.source, scope.handler)
-    audit.record(target, "pause", 1, source=scope.source, name=scope.handler, tenant=scope.tenant, via="console")
-    return {"changed": True}
+        changed = changes.pause(services, scope.source, scope.handler)
+    if changed:
+        audit.record(target, "pause", 1, source=scope.source, name=scope.handler, tenant=scope.tenant, via="console")
+    return {"changed": changed}
 
 
 def _resume(target: Target, query: Query) -> dict[str, bool]:
-    scope = read(query, Scope)
-    if was_paused := _is_paused(target, scope):
-        if scope.tenant:
-            tenants.resume(target.services, scope.source, scope.tenant)
-        else:
-            changes.resume(target.services, scope.source, scope.handler)
-        audit.record(target, "resume", 1, source=scope.source, name=scope.handler, tenant=scope.tenant, via="console")
-    return {"changed": was_paused, "source_paused": scope.source in changes.paused(target.services)}
-
-
-def _is_paused(target: Target, scope: Scope) -> bool:
+    services, scope = target.services, read(query, Scope)
     if scope.tenant:
-        return tenants.is_paused(target.services, scope.source, scope.tenant)
-    return pause_name(scope.source, scope.handler) in changes.paused(target.services)
+        changed = tenants.resume(services, scope.source, scope.tenant)
+    else:
+        changed = changes.resume(services, scope.source, scope.handler)
+    if changed:
+        audit.record(target, "resume", 1, source=scope.source, name=scope.handler, tenant=scope.tenant, via="console")
+    return {"changed": changed, "source_paused": scope.source in changes.paused(services)}

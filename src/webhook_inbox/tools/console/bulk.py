@@ -69,6 +69,7 @@ class _Plan:
             "of_paused_tenants": Counter(
                 job.tenant for job in jobs if job.tenant in paused_tenants.get(job.source, ())
             ),
+            "replay_warnings": changes.replay_warnings(self.events, **only),
             "left_out": Counter(reason for _, reason in self._found.left_out),
         }
 

@@ -87,12 +87,23 @@ def _follow(target: Target, source: Source, request: schedule.Request, run: Run,
                 raise InboxError("The console has stopped. The processor carries on with the catch-up.")
         scan = found.scan
         settings = schedule.settings_of(services, source)
-        run.listed, run.missing, run.seconds = scan.listed, scan.missing, scan.until - scan.since
+        run.listed, run.missing, run.recovered = scan.listed, scan.missing, scan.recovered
         run.period, run.left_out = schedule.period_of(scan), schedule.left_out_of(scan)
+        run.seconds = scan.until - scan.since
         alerts = [of_finding(source, settings, each, services.stack.option) for each in scan.findings]
         run.problems = tuple(f"{alert.summary} {alert.advice}" for alert in alerts)
     with noting_errors(run):
-        run.recovered = services.table.load(blank_scan(source.name, request.name)).recovered
-        if run.recovered:
-            audit.record(target, "catch-up", run.recovered, source=source.name, via="console")
+        _record(target, request)
     run.is_over = True
+
+
+def _record(target: Target, request: schedule.Request) -> None:
+    """Add what the run has recovered to the audit trail. A run that goes on without us may recover more."""
+    try:
+        goes_on = not (request.dry_run or schedule.progress(target.services, request).is_over)
+    except InboxError:  # The processor has given up.
+        goes_on = False
+    recovered = target.services.table.load(blank_scan(request.source, request.name)).recovered
+    if goes_on or recovered:
+        command = "catch-up started" if goes_on else "catch-up"
+        audit.record(target, command, recovered, source=request.source, via="console")

@@ -91,6 +91,7 @@ def _choices(event: EventJobs, now: float, handler: str | None = None) -> dict[s
         "state": _state(event, handler),
         "cannot_replay": refusal,
         "replays": [] if refusal else replayable(event, handler),
+        "replay_warnings": changes.replay_warnings([event], handler),
         "discards": [job.handler for job in discardable],
     }
 

@@ -1,20 +1,18 @@
 """The console's calls that list, retry and clear the quarantine."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
 from functools import cache, partial
 from itertools import islice, takewhile
 from typing import Any
 
-from webhook_inbox.aws import s3
 from webhook_inbox.aws.clients import AWS_ERRORS
 from webhook_inbox.config import Source
 from webhook_inbox.errors import InboxError
 from webhook_inbox.quarantine.counters import MOST_REQUESTS
 from webhook_inbox.quarantine.store import FOLDER, Quarantine
 from webhook_inbox.runtime.services import Services
-from webhook_inbox.tools.admin import audit, events, quarantine, tenants
+from webhook_inbox.tools.admin import audit, quarantine, tenants
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.console.queries import OfSource, OfTenant, Query, read
 
@@ -25,11 +23,8 @@ _TENANTS_LISTED = 20
 
 
 class Seen(OfSource):
-    """What the operator saw when deciding."""
-
     waiting: int
-    since: float | None = None
-    """When the oldest of those requests arrived."""
+    """How many requests the operator saw when deciding."""
 
 
 def listed(target: Target, query: Query) -> list[dict[str, Any]]:
@@ -45,7 +40,7 @@ def listed(target: Target, query: Query) -> list[dict[str, Any]]:
         may_have_any = source.has_tenant_keys or name in in_use
         if keys := _unexpired(services, quarantine.stored(services, name, tenant) if may_have_any else []):
             row["latest"] = quarantine.entries(services, source, _EXPLAINED, tenant)
-        rows.append(row | _extent(keys))
+        rows.append(row | {"waiting": len(keys)})
     return rows
 
 
@@ -56,8 +51,9 @@ def _by_tenant(services: Services, source: Source) -> dict[str, Any]:
     stored = list(islice(takewhile(lambda key: key.startswith(prefix), following), MOST_REQUESTS + 1))
     keys = _unexpired(services, stored)
     counts = Counter(key.removeprefix(prefix).partition("/")[0] for key in keys)
-    # The source's own quarantine has what it refused before its tenants had keys.
-    return _extent(keys + Quarantine(services, source.name).waiting()) | {
+    return {
+        # The source's own quarantine has what it refused before its tenants had keys.
+        "waiting": len(keys) + len(Quarantine(services, source.name).waiting()),
         "has_more": len(stored) > MOST_REQUESTS,
         "tenants": counts.most_common(_TENANTS_LISTED),
         "other_tenants": max(0, len(counts) - _TENANTS_LISTED),
@@ -69,49 +65,31 @@ def _unexpired(services: Services, keys: Iterable[str]) -> list[str]:
     return [key for key in keys if not named(key.split("/")[1]).is_expired(key)]
 
 
-def _extent(keys: list[str]) -> dict[str, Any]:
-    return {"waiting": len(keys), "since": min(map(s3.written_at, keys), default=None)}
-
-
 def retry(target: Target, query: Query) -> dict[str, int]:
     services, seen = target.services, read(query, Seen)
-    source = services.config.source(seen.source)
-    with _audited_on_failure(target, "quarantine retry", seen, quarantine.stored(services, source.name, seen.tenant)):
-        retried = quarantine.retry(services, source, tenant=seen.tenant)
-    _record(target, "quarantine retry", seen, retried.passed)
+    source, passed = services.config.source(seen.source), list[None]()
+    try:
+        retried = quarantine.retry(services, source, tenant=seen.tenant, on_passed=lambda: passed.append(None))
+    finally:
+        _record(target, "quarantine retry", seen, len(passed))
     gone = max(0, seen.waiting - sum(retried))
-    return retried._asdict() | {"gone": gone, "in_all": _recovered_since(services, seen) if gone else 0}
-
-
-def _recovered_since(services: Services, seen: Seen) -> int:
-    """Count the events recovered by anyone, such as the watchdog. Each keeps the time at which its request arrived."""
-    if seen.since is None:
-        return 0
-    selection = events.Selection(source=seen.source, tenant=seen.tenant, since=seen.since - 1)  # Times are rounded.
-    return sum(entry.origin == "quarantine" for entry in events.timeline(services, selection))
+    in_all = quarantine.recovered_earlier(services, source, seen.tenant) if gone else 0
+    return retried._asdict() | {"gone": gone, "in_all": in_all}
 
 
 def clear(target: Target, query: Query) -> dict[str, int]:
     services, seen = target.services, read(query, Seen)
-    keys = quarantine.stored(services, services.config.source(seen.source).name, seen.tenant)
+    stored = partial(quarantine.stored, services, services.config.source(seen.source).name, seen.tenant)
+    keys = stored()
     if len(_unexpired(services, keys)) > seen.waiting:
         raise InboxError("Nothing was deleted, because more requests have been refused since you looked.")
-    with _audited_on_failure(target, "quarantine clear", seen, keys):
+    try:
         quarantine.remove(services, keys)
+    except AWS_ERRORS:
+        _record(target, "quarantine clear", seen, len(set(keys).difference(stored())))
+        raise
     _record(target, "quarantine clear", seen, len(keys))
     return {"deleted": len(keys)}
-
-
-@contextmanager
-def _audited_on_failure(target: Target, command: str, scope: OfSource, keys: list[str]) -> Iterator[None]:
-    """If the block fails half way, record how many of these requests have left the quarantine by then."""
-    try:
-        yield
-    except Exception:
-        with suppress(InboxError, *AWS_ERRORS):  # The first error is the one to show.
-            left = quarantine.stored(target.services, scope.source, scope.tenant)
-            _record(target, command, scope, len(set(keys).difference(left)))
-        raise
 
 
 def _record(target: Target, command: str, scope: OfSource, count: int) -> None:

@@ -21,7 +21,7 @@ watch(() => [view(), filters().tenant], refresh);
 const nothing = () => (filters().tenant ? `No change has named tenant ${filters().tenant}.` : "Nobody has changed anything yet.");
 
 // The noun for each command's count. A command that is not listed changes one thing, so it shows no count.
-const COUNTED = { replay: "event", discard: "event", ingest: "event", "catch-up": "event", erase: "event", import: "id", "quarantine retry": "request", "quarantine clear": "request" };
+const COUNTED = { replay: "event", discard: "event", ingest: "event", "catch-up": "event", "catch-up started": "event", retime: "job", erase: "event", import: "id", "quarantine retry": "request", "quarantine clear": "request" };
 
 function entry({ at, actor, via, command, count, source, tenant, name }) {
   const facts = [COUNTED[command] && plural(count, COUNTED[command]), source, tenant && `tenant ${tenant}`, name].filter((each) => each);

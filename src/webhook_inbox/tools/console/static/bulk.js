@@ -2,7 +2,7 @@
 
 import { filters } from "./address.js";
 import { post } from "./api.js";
-import { EFFECTS, freshChoice, OVERRIDES } from "./decisions.js";
+import { EFFECTS, freshChoice } from "./decisions.js";
 import { ask, failure, prepare, present, toast, warning } from "./dialog.js";
 import { badge, byId, h, plural, show } from "./dom.js";
 import { described, settle } from "./filters.js";
@@ -35,10 +35,10 @@ const tally = ({ sources, statuses }) => h("p.tally", {},
   h("span", {}, Object.entries(sources).map(([source, count]) => `${count.toLocaleString()} of ${source}`).join(", ")),
   Object.entries(statuses).map(([status, count]) => badge(status, `${plural(count, "job")} ${status}`)));
 
-const ofReplay = ({ statuses, paused, of_paused_tenants: ofTenants, handlers_load: handlersLoad }) => [
+const ofReplay = ({ statuses, replay_warnings: overrides, paused, of_paused_tenants: ofTenants, handlers_load: handlersLoad }) => [
   h("p", {}, "They are replayed oldest first, each with a full set of attempts."),
   statuses.done && warning(`Work that is done ${EFFECTS.repeat}`),
-  Object.entries(OVERRIDES).map(([status, effect]) => statuses[status] && warning(`${plural(statuses[status], "job")} ${status}. ${effect}`)),
+  overrides.map(warning),
   paused > 0 && warning(`${plural(paused, "job")} will wait until you end the pause.`),
   Object.keys(ofTenants).length > 0 && ofPausedTenants(ofTenants),
   !handlersLoad && warning(EFFECTS.broken),

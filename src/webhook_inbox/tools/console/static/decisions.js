@@ -11,13 +11,6 @@ export const EFFECTS = {
   broken: "The handlers do not load, so nothing runs until you fix them.",
 };
 
-// What a replay overrides in a job with each of these statuses.
-export const OVERRIDES = {
-  superseded: "A later event replaced it, so the older one would run last, and may undo the newer one's work.",
-  scheduled: "A replay skips the rest of its delay or debounce, and starts it early.",
-  cancelled: "It will run in spite of the event that cancelled it.",
-};
-
 export const freshChoice = () =>
   h("label", {}, h("input", { type: "checkbox", name: "fresh", value: "true" }), "Run finished steps again, except those with a key");
 
@@ -27,16 +20,13 @@ function subject(event, names) {
 }
 
 export function replay(event, handler) {
-  const names = (event.jobs[handler] ?? event).replays;
+  const { replays: names, replay_warnings: overrides } = event.jobs[handler] ?? event;
   const [done, paused] = [(job) => job.status === "done", (job) => job.paused].map((test) => names.filter((name) => test(event.jobs[name])));
   const when = paused.length || event.tenant_paused || !event.handlers_load ? "will get a full set of attempts." : "will run now, with a full set of attempts.";
   decide(event, handler, { action: "replay", verb: "Replay" },
     h("p", {}, `${subject(event, names)} ${when}`),
     done.length > 0 && warning(`${subject(event, done)} finished before. The work ${EFFECTS.repeat}`),
-    Object.entries(OVERRIDES).map(([status, effect]) => {
-      const affected = names.filter((name) => event.jobs[name].status === status);
-      return affected.length > 0 && warning(`${subject(event, affected)}: ${status}. ${effect}`);
-    }),
+    overrides.map(warning),
     paused.length > 0 && warning(`${subject(event, paused)} will wait until you end the pause.`),
     event.tenant_paused && warning(`Tenant ${event.tenant} is paused, so nothing runs until you resume it.`),
     !event.handlers_load && warning(EFFECTS.broken),

@@ -2,9 +2,14 @@
 
 // Matches control characters, and the characters that hide or reorder the text around them.
 const UNSEEN = /(?![\n\t]|\r\n)[\p{Cc}\p{Cf}]/u;
-// Matches those of them that are part of the spelling: in an emoji, or after a letter of a script such as Persian.
-const SPELLING = /(?=\P{ASCII})\p{RGI_Emoji}|(?<=[[\p{L}\p{M}]--[\p{sc=Latin}\p{sc=Greek}\p{sc=Cyrillic}\p{VS}]])[\u200c-\u200f\u061c]/v;
-const SPELLING_OR_UNSEEN = new RegExp(`(${SPELLING.source})|${UNSEEN.source}`, "gv");
+// Matches those of them that ordinary text needs. After ASCII, a joiner only hides, and so it is not among them.
+const SPELLING = [
+  /(?<=[^\0-\xa0\u2000-\u206f])[\u200c\u200d]/u, // A joiner shapes Persian or an emoji.
+  /(?<=[\p{sc=Arabic}\p{sc=Hebrew}])[\u200e\u200f\u061c]/u, // A mark of direction keeps punctuation with its word.
+  /[\u0600-\u0605\u06dd]/u, // These are Arabic signs that span a number.
+  /\u{1f3f4}[\u{e0061}-\u{e007a}]{5}\u{e007f}/u, // This is a region's flag, such as Scotland's.
+];
+const SPELLING_OR_UNSEEN = new RegExp(`(${SPELLING.map((each) => each.source).join("|")})|${UNSEEN.source}`, "gu");
 const UNITS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
 
 export const byId = (id) => document.getElementById(id);
@@ -12,7 +17,7 @@ export const byId = (id) => document.getElementById(id);
 const escaped = (character) =>
   character.split("").map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`).join("");
 
-const visible = (text) => (UNSEEN.test(text) ? text.replace(SPELLING_OR_UNSEEN, (found, spelling) => spelling ?? escaped(found)) : text);
+const visible = (text) => text.replace(SPELLING_OR_UNSEEN, (found, spelling) => spelling ?? escaped(found));
 
 const present = (children) =>
   children

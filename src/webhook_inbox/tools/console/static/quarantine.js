@@ -3,7 +3,7 @@
 import { filters, go, view, watch } from "./address.js";
 import { post } from "./api.js";
 import { ask, failure, warning } from "./dialog.js";
-import { button, byId, clock, h, moment, plural, prose, scopeName, show } from "./dom.js";
+import { button, byId, h, moment, plural, prose, scopeName, show } from "./dom.js";
 import { poll } from "./polling.js";
 
 const refresh = poll("quarantine", {
@@ -52,14 +52,14 @@ function ending({ waiting, latest, tenants, other_tenants: others }) {
 const covered = (kept) => (kept.tenants ? `all tenants of ${kept.source}` : scopeName(kept));
 
 function retry(kept) {
-  const { source, tenant, waiting, since } = kept;
+  const { source, tenant, waiting } = kept;
   async function act() {
-    const { recovered, known, refused, gone, in_all: inAll } = await post("quarantine/retry", { source, tenant, waiting, since });
+    const { recovered, known, refused, gone, in_all: inAll } = await post("quarantine/retry", { source, tenant, waiting });
     return [
       `${covered(kept)}:`,
       recovered + known + refused > 0 && `${recovered} recovered, ${known} already known, ${refused} still refused.`,
       gone > 0 && `${plural(gone, "request")} had already left the quarantine, which the watchdog verifies too.`,
-      gone > 0 && `Recovered in all: ${plural(inAll, "event")} of those refused since ${clock(since * 1000)}.`,
+      gone > 0 && `Of its latest events, ${inAll.toLocaleString()} came from there.`,
     ].filter((words) => words).join(" ");
   }
   ask({ title: `Verify ${plural(waiting, "request")} again?`, verb: "Verify", act },
