@@ -35,7 +35,7 @@ def traced(event: Event) -> Iterator[None]:
             yield
     except RetryLater:
         raise
-    except (Exception, HandlerTimeout) as error:
+    except (Exception, HandlerTimeout, SystemExit) as error:
         span.set_attribute("error.type", type(error).__name__)
         span.set_status(trace.StatusCode.ERROR)
         raise

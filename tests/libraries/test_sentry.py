@@ -146,7 +146,19 @@ def test_an_exception_that_the_sdk_captures_itself_loses_its_payload_too(start, 
     assert SECRET not in sentry.text
 
 
-def test_a_handlers_own_message_is_flushed_without_variables_or_breadcrumbs(start, sentry):
+def test_a_logged_error_is_sent_as_its_place(start, sentry):
+    start("integrations").run("with_a_log_line", secret=SECRET)
+    assert "Logged in with_a_log_line, at handlers.py:" in sentry.text
+    assert SECRET not in sentry.text
+
+
+def test_a_logged_error_has_its_text_and_no_more_if_messages_are_asked_for(start, sentry):
+    start("messages").run("with_a_log_line", secret=SECRET)
+    assert f"{SECRET} is not {SECRET}" in sentry.text
+    assert sentry.text.count(SECRET) == 2
+
+
+def test_a_handlers_own_message_is_flushed_without_variables_breadcrumbs_or_scopes(start, sentry):
     start("as documented").run("with_a_message", secret=SECRET)
     assert "Low on stock" in sentry.text
     assert SECRET not in sentry.text
@@ -182,7 +194,7 @@ def test_messages_are_sent_if_asked_for_and_nothing_else_is(start, sentry):
 
 def test_an_abandoned_attempt_is_reported_before_its_process_ends(start, sentry):
     [event] = start("as documented", threads=4).run("unstoppable", secret=SECRET, ending="exit")
-    assert (event.history[0].outcome, list(map(types_in, sentry.reports))) == ("timeout", [["Abandoned"]])
+    assert (event.history[0].outcome, list(map(types_in, sentry.reports))) == ("timeout", [["HandlerTimeout"]])
 
 
 @pytest.mark.parametrize("setup", ["as documented", "broken"])

@@ -7,6 +7,7 @@ report is built here, and given straight to the SDK's client with no scope.
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from logging import LogRecord
 from threading import Thread
 from traceback import walk_tb
 from types import FrameType
@@ -24,6 +25,7 @@ from webhook_inbox.runtime.telemetry import Telemetry, error_name
 LONGEST_FLUSH = 2
 # A report describes at most this many exceptions of a chain or a group, so that Sentry does not refuse it for its size.
 _MOST_EXCEPTIONS = 20
+_NO_EXCEPTION = (None, None, None)
 
 Report = dict[str, Any]
 
@@ -57,24 +59,36 @@ class SentryReporter:
             sentry_sdk.get_client().flush(timeout=LONGEST_FLUSH)
 
     def _without_payload(self, event: Any, hint: dict[str, Any]) -> Any:
-        """Cut down an event that the SDK has made itself, such as for a message or an exception that ended a thread."""
-        if "exception" not in event or "exc_info" not in hint:
-            self._has_other_events = True
-            # The SDK adds the stack and its local variables to an event that has no `threads`.
-            return event | {"breadcrumbs": {"values": []}, "threads": {"values": []}}
+        """Send a report of our own in place of one that the SDK has made, such as for a thread's exception."""
         # A task's exception either is dealt with by the handler, or decides its attempt and is reported with that.
-        mechanisms = {each.get("mechanism", {}).get("type") for each in event["exception"]["values"]}
-        if "asyncio" not in mechanisms:
-            with self._logging_errors():
-                error = hint["exc_info"][1]
+        exceptions = event.get("exception", {}).get("values", ())
+        if any(each.get("mechanism", {}).get("type") == "asyncio" for each in exceptions):
+            return None
+        self._has_other_events = True
+        if "type" in event:  # A trace or a check-in is no report, and the user has asked for it.
+            return event | {"breadcrumbs": {"values": []}}
+        with self._logging_errors():
+            if error := hint.get("exc_info", _NO_EXCEPTION)[1]:
                 _capture(self._report_of(error), error)
-            self._has_other_events = True
-        return None  # The SDK's own report of the exception is dropped.
+            else:
+                sentry_sdk.get_client().capture_event(self._report_of_message(event, hint.get("log_record")))
+        return None
+
+    def _report_of_message(self, event: Report, record: LogRecord | None) -> Any:
+        """The text of `capture_message` was written for Sentry. That of a log line was not, and may quote a payload."""
+        message = event.get("message", "")
+        if record:
+            place = f"Logged in {record.funcName}, at {record.filename}:{record.lineno}"
+            message = record.getMessage() if self._with_messages else place
+        # The SDK adds the stack and its local variables to an event that has no `threads`.
+        report = {"message": message, "threads": {"values": []}}
+        return report | {name: event[name] for name in ("level", "logger") if name in event}
 
     def _report_of_attempt(self, failed: FailedAttempt) -> Report:
         report = self._report_of(failed.error)
         if isinstance(failed.error, HandlerTimeout):  # The inbox wrote this text, so it quotes no payload.
-            report["exception"]["values"][-1]["value"] = failed.text
+            timeout = {"type": HandlerTimeout.__name__, "module": HandlerTimeout.__module__, "value": failed.text}
+            report["exception"]["values"][-1] |= timeout
         return report | {
             "tags": {name: str(value) for name, value in failed.names.items()},
             "transaction": failed.function,

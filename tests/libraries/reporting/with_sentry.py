@@ -51,10 +51,10 @@ def short_case(handler):
 @app.around
 def fill_the_scopes(event):
     secret = event.data["secret"]
-    if event.type != "with_a_message":  # A message keeps what its author has put on the scopes.
-        for scope in (sentry_sdk.get_global_scope(), sentry_sdk.get_isolation_scope(), sentry_sdk.get_current_scope()):
-            scope.set_extra("secret", secret)
-            scope.add_attachment(bytes=event.body, filename="body.json")
+    for scope in (sentry_sdk.get_global_scope(), sentry_sdk.get_isolation_scope(), sentry_sdk.get_current_scope()):
+        scope.set_extra("secret", secret)
+        scope.set_user({"email": secret})
+        scope.add_attachment(bytes=event.body, filename="body.json")
     logging.getLogger(__name__).info("Handling %s", secret)
     yield
 
@@ -137,6 +137,12 @@ def logged(event):
         int(event.data["secret"])
     except ValueError:
         logging.getLogger(__name__).exception("Not a number")
+
+
+@case
+def with_a_log_line(event):
+    secret = event.data["secret"]
+    logging.getLogger("shop").error(f"{secret} is not %s", secret, extra={"customer": secret})
 
 
 @case
