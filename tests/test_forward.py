@@ -193,7 +193,14 @@ def test_a_key_of_the_wrong_form_is_named_and_nothing_is_sent(inbox, endpoint):
 
 @pytest.mark.parametrize(
     "url",
-    ["http://example.com", "http://localhost.example.com", "example.com/a", "https://", "https://a:b@example.com"],
+    [
+        "http://example.com",
+        "http://localhost.example.com",
+        "example.com/a",
+        "https://",
+        "https://a:b@example.com",
+        "https://example.com:abc",
+    ],
 )
 def test_an_unsafe_url_is_refused_when_the_handlers_load(url):
     with pytest.raises(ConfigError, match="to_http: "):

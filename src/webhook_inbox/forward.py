@@ -157,6 +157,10 @@ def _checked(url: str, allow_http: bool) -> SplitResult:
     target = urlsplit(url)
     if target.username is not None:
         raise ConfigError("to_http: take the user and password out of the URL. The signature shows who is calling.")
+    try:
+        _ = target.port
+    except ValueError:
+        raise ConfigError("to_http: write the URL's port as a number up to 65535.") from None
     if target.scheme not in ("http", "https") or not target.hostname:
         raise ConfigError('to_http: write a URL that starts with "https://" and a host.')
     if not (allow_http or is_private_url(target)):
