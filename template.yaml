@@ -931,7 +931,6 @@ Resources:
           - Effect: Allow
             Action:
               - cloudwatch:DescribeAlarms
-              - cloudwatch:GetMetricStatistics
               - ec2:DescribeRouteTables
               - ec2:DescribeSubnets
               - ec2:DescribeVpcEndpoints
@@ -1000,7 +999,6 @@ Resources:
           - Effect: Allow
             Action:
               - cloudwatch:DescribeAlarms
-              - cloudwatch:GetMetricStatistics
               - ec2:DescribeRouteTables
               - ec2:DescribeSubnets
               - ec2:DescribeVpcEndpoints

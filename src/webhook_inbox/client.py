@@ -47,12 +47,23 @@ class Client:
         from webhook_inbox.tools.local import discovery  # An application in production does not load the tools.
         from webhook_inbox.tools.project import Project
 
-        found = Project.find(Path(project) if project else None)
-        return cls.of(discovery.target(found).services)
+        root = Project.find(Path(project) if project else None).root
+        # `inbox dev` may start later or restart, and inbox.toml may change, while the application runs.
+        running = Cached(lambda: discovery.target(Project(root)).services, time.time, fresh_for=1, usable_for=1).get
+
+        def tenants(source: str) -> Tenants:
+            def settings() -> SourceSettings:
+                return SourceSettings.of(running(), running().config.source(source))
+
+            return Tenants(lambda: running().tenant_table, source, settings, time.time)
+
+        client = cls("local")
+        client._tenants = tenants
+        return client
 
     @classmethod
     def of(cls, services: Services) -> Self:
-        """Return a client that takes its sources from inbox.toml, for local mode."""
+        """Return a client that takes its sources from inbox.toml, for the test fixture."""
         client = cls(services.stack.name)
         client._tenants = partial(Tenants.of, services)
         return client
@@ -63,7 +74,7 @@ class Client:
 
     def _from_table(self, source: str) -> Tenants:
         settings = Cached(partial(self._settings, source), time.time, fresh_for=MINUTE, usable_for=MINUTE)
-        return Tenants(self._table, source, settings.get, lambda: clock())
+        return Tenants(lambda: self._table, source, settings.get, lambda: clock())
 
     @cached_property
     def _table(self) -> Table:

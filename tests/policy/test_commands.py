@@ -149,7 +149,7 @@ def console_calls(ask):
     """Yields each call with the page's values, of which some come from an earlier reply."""
     shop = {"source": "shop"}
     failed = shop | {"id": "failed"}
-    for name in ("status", "traffic", "handlers", "events", "count", "audit", "quarantine"):
+    for name in ("status", "traffic", "timings", "handlers", "events", "count", "audit", "quarantine"):
         yield f"GET /api/{name}", shop
     for name in ("event", "body", "file"):
         yield f"GET /api/{name}", failed | {"number": 0}

@@ -172,7 +172,7 @@ def test_a_replay_overrides_the_events_that_have_come_and_no_later_one(inbox, ap
     shop(inbox, "e1", "unpaid")
     shop(inbox, "p1", "paid")
     plan = bulk.ReplayPlan(inbox.engine.operator, events.Selection(type="unpaid"))
-    assert (plan.events, "--status cancelled" in plan.left_out[0][1]) == ([], True)
+    assert (plan.events, "it is cancelled" in plan.left_out[0][1]) == ([], True)
     inbox.clock.offset += 1
     assert inbox.replay("shop", "e1").status == "retrying"
     assert inbox.replay("shop", "p1").status == "done"

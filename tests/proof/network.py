@@ -5,10 +5,12 @@ import io
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 from botocore import xform_name
 from botocore.awsrequest import AWSResponse
 from botocore.exceptions import ClientError, EndpointConnectionError, ReadTimeoutError
+from botocore.hooks import HierarchicalEmitter
 from urllib3 import HTTPResponse
 
 from tests.proof.scheduler import Process
@@ -123,6 +125,8 @@ class Network:
 
 
 class QuickClient:
+    meta = SimpleNamespace(events=HierarchicalEmitter())  # The client parses no reply, so it calls no hook.
+
     def __init__(self, network, service):
         self._call = functools.partial(network.call, service)
 

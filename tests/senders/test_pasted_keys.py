@@ -21,6 +21,7 @@ def test_a_key_as_supabase_shows_it_verifies():
         ("whsec_\u2022\u2022\u2022\u2022", "Reveal it"),
         ("whsec_ab...yz", "Reveal it"),
         ("whsec_abc%", "a shell"),
+        ("whsec_", "Copy all of it"),
         ("Your webhook signing secret is whsec_abc (^C to quit)", "other text"),
         ("sk_test_abc", "an API key"),
     ],

@@ -2,7 +2,7 @@
 
 import hashlib
 import ipaddress
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date, datetime, time, timedelta, tzinfo
 from typing import Literal
 from urllib.parse import SplitResult, urlsplit
@@ -144,6 +144,10 @@ class Config(Struct, frozen=True, kw_only=True):
             known = ", ".join(self.sources) or "none"
             raise ConfigError(f'inbox.toml has no source "{name}".{suggest(name, self.sources)} It has: {known}.')
         return self.sources[name]
+
+    def with_tenants(self, earlier: Iterable[str] = ()) -> tuple[str, ...]:
+        """Name the sources that have tenants, and then those that had them `earlier`."""
+        return tuple(dict.fromkeys([*(name for name, source in self.sources.items() if source.tenants), *earlier]))
 
     @property
     def has_tenants(self) -> bool:

@@ -55,8 +55,8 @@ class WatchdogState(Item, frozen=True, kw_only=True, tag="watch"):
     canary: CanaryState = CanaryState()
     bodies_checked_to: str = ""
     spool_read_to: tuple[str, int] | None = None
-    has_had_tenants: bool = False
-    """Whether any source ever had tenants, who may still have to be erased."""
+    with_tenants: tuple[str, ...] = ()
+    """The sources that have ever had tenants, who may still have to be found and erased."""
 
 
 class Policy(Struct, frozen=True):

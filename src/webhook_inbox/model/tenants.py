@@ -20,7 +20,10 @@ Action = Literal["erasure", "removal", "recheck"]
 def checked_name(name: object) -> str:
     """Return the name, or raise InvalidInput. The message does not quote it, since it may be a misplaced secret."""
     if not (isinstance(name, str) and is_tenant_name(name)):
-        raise InvalidInput('A tenant\'s name is text of 1 to 128 letters, digits, ".", "_" and "-", such as "acme".')
+        raise InvalidInput(
+            'A tenant\'s name is a string of 1 to 128 letters, digits, ".", "_" and "-", such as "acme" or "42". '
+            'It cannot be "." or "..".'
+        )
     return name
 
 

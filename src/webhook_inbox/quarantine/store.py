@@ -135,16 +135,14 @@ class Quarantine:
 
     def only_of(self, tenant: str, keys: Sequence[str]) -> list[str]:
         """Return the keys of the requests whose events all claim to be this tenant's, under the source's shared key."""
+        return [key for key, named in zip(keys, fan_out(self.tenants_in, keys), strict=True) if named == {tenant}]
 
-        def is_theirs(key: str) -> bool:
-            with suppress(versions.LaterVersion):
-                if self._settings and (request := self.get(key)):
-                    return {event.tenant for event in _unverified_events(request, self._settings, LARGEST_BODY)} == {
-                        tenant
-                    }
-            return False
-
-        return [key for key, theirs in zip(keys, fan_out(is_theirs, keys), strict=True) if theirs]
+    def tenants_in(self, key: str) -> set[str | None]:
+        """Return the tenants that a request's events name. Nobody has verified them."""
+        with suppress(versions.LaterVersion):
+            if self._settings and (request := self.get(key)):
+                return {event.tenant for event in _unverified_events(request, self._settings, LARGEST_BODY)}
+        return set()
 
     def delete(self, key: str) -> None:
         self._bucket.delete(key)

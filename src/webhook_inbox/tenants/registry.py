@@ -40,6 +40,8 @@ class SourceSettings(Format3Item, frozen=True, kw_only=True, tag="tenant-source"
 
     @classmethod
     def of(cls, services: Services, source: Source) -> Self:
+        if not source.tenants:
+            raise ConfigError(f'Source "{source.name}" has no tenants. Set `tenants` for it in inbox.toml.')
         return cls(
             name=source.name,
             url=source.url or services.stack.url(source.paths[0]),
@@ -56,16 +58,16 @@ class SourceSettings(Format3Item, frozen=True, kw_only=True, tag="tenant-source"
 class Tenants:
     """The tenants of one source. If they share its key, only `erase` and `is_erased` apply."""
 
-    def __init__(self, table: Table, source: str, settings: Callable[[], SourceSettings], clock: Clock) -> None:
+    def __init__(
+        self, table: Callable[[], Table], source: str, settings: Callable[[], SourceSettings], clock: Clock
+    ) -> None:
         self._table, self._source, self._settings, self._clock = table, source, settings, clock
 
     @classmethod
     def of(cls, services: Services, name: str) -> Self:
         """Use a source of inbox.toml. Raises ConfigError if it has no tenants."""
-        source = services.config.source(name)
-        if not source.tenants:
-            raise ConfigError(f'Source "{name}" has no tenants. Set `tenants` for it in inbox.toml.')
-        return cls(services.tenant_table, name, lambda: SourceSettings.of(services, source), services.clock)
+        settings = SourceSettings.of(services, services.config.source(name))
+        return cls(lambda: services.tenant_table, name, lambda: settings, services.clock)
 
     def url(self, name: str) -> str:
         """Return the URL to which the tenant's sender must post. It answers 404 until the tenant has a key."""
@@ -98,7 +100,7 @@ class Tenants:
     def names(self) -> list[str]:
         """Return the names of the tenants that have a key, in order."""
         self.check_own_keys()
-        return [each.tenant for each in keys.read_all(self._table, self._source)]
+        return [each.tenant for each in keys.read_all(self._table(), self._source)]
 
     def remove(self, name: str) -> None:
         """Delete the tenant's keys, and have its unfinished and failed jobs discarded. Its events stay.
@@ -116,7 +118,7 @@ class Tenants:
     def is_erased(self, name: str) -> bool:
         """Whether the last erasure of the tenant has finished, which takes at least five minutes."""
         self._settings()
-        return self._table.load(TenantRequest.of("erasure", self._source, checked_name(name))).is_finished
+        return self._table().load(TenantRequest.of("erasure", self._source, checked_name(name))).is_finished
 
     def check_own_keys(self) -> SourceSettings:
         """Return the source's settings, or raise ConfigError if its tenants share a key."""
@@ -146,7 +148,7 @@ class Tenants:
 
     def _load(self, name: str) -> TenantKeys:
         self.check_own_keys()
-        return self._table.load(TenantKeys.of(self._source, checked_name(name)))
+        return self._table().load(TenantKeys.of(self._source, checked_name(name)))
 
     def _known(self, name: str) -> TenantKeys:
         item = self._load(name)
@@ -161,11 +163,11 @@ class Tenants:
                 item = replace(item, added_at=self._clock())
             return replace(item, keys=held)
 
-        written = self._table.change(item, with_keys)
+        written = self._table().change(item, with_keys)
         return written.keys if written else ()
 
     def _request(self, action: Action, name: str) -> None:
-        request_for(self._table, action, self._source, name, self._clock())
+        request_for(self._table(), action, self._source, name, self._clock())
 
 
 def request_for(table: Table, action: Action, source: str, tenant: str, now: float) -> None:

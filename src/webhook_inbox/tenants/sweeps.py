@@ -31,6 +31,8 @@ class Sweep:
         self._read_to = request.read_to
         self.changed = 0
         """How many events have been erased or discarded."""
+        self.unfinished = list[EventJobs]()
+        """The erased events that had not been handled, as they were just before."""
         self.spared = set[str]()
         """The keys of the events that are left until one of their jobs has ended."""
 
@@ -116,6 +118,8 @@ class Sweep:
         ):
             scheduler.give_back_slots(self._services, last.jobs.values())
             self.changed += 1
+            if any(map(lifecycle.if_open, last.jobs.values())):
+                self.unfinished.append(last)
 
     def _is_covered(self, event: EventJobs) -> bool:
         """An entry of the index may have outlived its event, whose key another has now."""

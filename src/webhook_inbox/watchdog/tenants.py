@@ -36,9 +36,9 @@ _BETWEEN_MESSAGES = HOUR
 
 def tend(run: WatchdogRun, certificates: Certificates) -> None:
     """An inbox that has never had a source with tenants makes no call here."""
-    if not (run.services.config.has_tenants or run.state.has_had_tenants):
+    run.state = replace(run.state, with_tenants=run.services.config.with_tenants(run.state.with_tenants))
+    if not run.state.with_tenants:
         return
-    run.state = replace(run.state, has_had_tenants=True)
     with run.task("tenants"):
         _see_to_sources(run)
     with run.task("tenants"):

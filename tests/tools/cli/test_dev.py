@@ -15,6 +15,8 @@ import pytest
 
 from tests.support import SHOP
 from tests.tools.cli.conftest import invoke
+from webhook_inbox.client import Client
+from webhook_inbox.errors import InboxError
 from webhook_inbox.senders.compose.sign import compose
 from webhook_inbox.tools.local import discovery
 
@@ -181,6 +183,21 @@ def test_it_reloads_for_dotenv_and_included_code_beside_an_editors_lock_file(roo
     dev.prints("second one test")
     (root / ".env").write_text("STAGE=two")
     dev.prints("second two test")
+
+
+@pytest.mark.soak
+def test_an_applications_client_follows_a_restart_and_a_change_of_settings(root, start):
+    stores = Client.local(root).tenants("stores")
+    with pytest.raises(InboxError, match="not running"):
+        stores.names()
+    (root / "inbox.toml").write_text(SHOP + '[sources.stores]\nsender = "timestamped"\ntenants = "own-keys"')
+    start()
+    stores.add_key("acme", "a-secret")
+
+    start()
+    time.sleep(1)
+    assert stores.names() == ["acme"]
+    assert stores.url("acme") == discovery.find(root)[0].url("stores/acme")
 
 
 @pytest.mark.toml('[sources.shop]\nsender = "twilio"\nurl = "https://deployed.example.com/shop"')

@@ -224,6 +224,7 @@ def test_a_search_for_a_person_counts_the_events_that_have_lost_fields(inbox, ru
 
     for command in (["erase", "--yes"], ["export"]):
         assert "searched in full: 1 event of shop" in run(*command, "--matching", "ann@example.com").stderr
+    assert "events of shop cannot be searched" in run("list", "--matching", "ann@example.com").stderr
     assert "searched in full" not in run("export", "--matching", "1 High St").stderr
 
 

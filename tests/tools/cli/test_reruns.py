@@ -112,7 +112,7 @@ def test_a_new_handler_keeps_its_delay_over_past_events_and_runs_each_once(inbox
     for _ in range(2):
         said = run("replay", "--handler", "review", "--yes").stderr
         inbox.process()
-    assert (reviews, "only with --status done" in said, "only with --status scheduled" in said) == (["old"], True, True)
+    assert (reviews, "is done, which a replay" in said, "is scheduled, which a replay" in said) == (["old"], True, True)
     inbox.advance("49h")
     run("replay", "--handler", "review", "--status", "done", "--limit", "1", "--yes")
     inbox.process()

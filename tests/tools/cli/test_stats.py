@@ -76,7 +76,9 @@ def test_by_handler_counts_jobs_and_any_other_key_counts_events(inbox, app, run,
     assert counts("status") == [("done", 1), ("erased", 1), ("failed", 1), ("unhandled", 1)]
     assert counts("handler") == [(None, 1), ("crm", 1), ("default", 3)]
     assert [line["failed"] for line in run("stats", "--by", "handler", "--json").lines] == [0, 1, 0]
-    assert counts("status", "--handler", "default") == [("done", 2), ("erased", 1)]
+    assert counts("status", "--handler", "default") == [("done", 2), ("erased", 1), ("unhandled", 1)]
+    assert len(run("list", "--handler", "default", "--json").lines) == 4
+    assert run("stats", "--by", "type", "--by", "status").stdout == run("stats", "--by", "type,status").stdout
     assert counts("handler", "--status", "done") == [("default", 2)]
     assert counts("handler", "--status", "failed") == [("crm", 1)]
     assert counts("type", "--status", "done") == counts("type", "--matching", "one") == [("sent", 1)]

@@ -1,12 +1,14 @@
 """The commands, for one tenant."""
 
 import json
+import tomllib
 
 import pytest
 
 from tests.support import everything_stored, minutes, objects
-from tests.tenants.support import BOTH, TOML, post, send, statuses  # noqa: F401
+from tests.tenants.support import BOTH, TOML, post, send, statuses
 from webhook_inbox import PermanentError
+from webhook_inbox.config import inbox_toml
 
 
 @pytest.fixture
@@ -105,6 +107,15 @@ def test_export_and_erase_take_all_of_one_tenant_and_nothing_of_another(inbox, r
     assert len(objects(inbox, "quarantine")) == 1
 
 
+def test_the_receipt_for_a_tenant_lists_the_events_that_will_never_be_handled(inbox, run, ran):
+    for event_id, kind in (("1", "order"), ("2", "bad")):
+        send(inbox, "shops", "a", event_id, kind)
+
+    said = run("erase", "--tenant", "a", "--yes").stdout
+
+    assert said.endswith("1 event had not been handled, and now never will be:\nshops\t2\tbad\tfailed\n")
+
+
 @pytest.mark.parametrize("source", BOTH)
 def test_a_person_is_erased_within_one_tenant(inbox, run, ran, source):
     for tenant in ("a", "b"):
@@ -116,6 +127,41 @@ def test_a_person_is_erased_within_one_tenant(inbox, run, ran, source):
     assert (receipt["erased"], receipt["requests_deleted"], receipt["results_erased"]) == (1, 1, 1)
     assert (statuses(inbox, source, "a"), statuses(inbox, source, "b")) == (["erased"], ["done"])
     assert run("erase", "--matching", "ada@example.com", "--yes", "--json").lines[0]["requests_deleted"] == 1
+
+
+@pytest.mark.parametrize("source", BOTH)
+@pytest.mark.parametrize("later", ["", '[sources.{}]\nsender = "timestamped"'], ids=["removed", "switched off"])
+def test_a_tenant_is_still_found_and_erased_in_a_source_that_no_longer_has_tenants(inbox, run, ran, source, later):
+    send(inbox, source, "a", "1001", secret="private to a")
+    minutes(inbox, 1)
+    toml = f'[sources.other]\nsender = "stripe"\ntenants = "shared-key"\n{later.format(source)}'
+    inbox.engine.configure(inbox_toml.read(tomllib.loads(toml))["default"])
+
+    assert [row["id"] for row in run("list", "--tenant", "a", "--json").lines] == ["1001"]
+    assert "private to a" in run("export", "--tenant", "a").stdout
+    assert run("erase", "--tenant", "a", "--yes", "--json").lines[0]["erased"] == 1
+    assert "private to a" not in everything_stored(inbox)
+
+
+@pytest.mark.toml(TOML.replace('tenant = "body:shop"', 'tenant = "body:shop"\nbatch = "events.*"'))
+def test_commands_say_that_they_left_out_a_refused_batch_of_several_tenants(inbox, run):
+    batch = {"events": [{"id": "1", "type": "order", "shop": name} for name in "ab"]}
+    assert inbox.post(inbox.sign("shops", body=batch, spoil="signature")).status == 401
+
+    for command in (["quarantine", "list"], ["export"], ["erase", "--dry-run"]):
+        assert "1 refused request with events of both a and others" in run(*command, "--tenant", "a").stderr
+        assert "Left out" not in run(*command, "--tenant", "c").stderr
+
+
+def test_commands_say_when_a_tenant_was_removed_or_stays_paused(inbox, run, ran):
+    inbox.client.tenants("stores").add_key("a", "a-secret")
+    assert post(inbox, "a", {"id": "1"}, "another-secret") == 401
+    run("pause", "stores", "--tenant", "a")
+    run("tenants", "remove", "stores", "a", "--yes")
+
+    assert "was removed" in run("ingest", "stores", "-", "--tenant", "a", "--yes", input='{"id": 1}', code=2).stderr
+    assert "tenant has been removed" in run("quarantine", "list", "--tenant", "a").stdout
+    assert "resume stores --tenant a" in run("resume", "stores").stderr
 
 
 def test_the_quarantine_is_listed_retried_and_cleared_by_tenant(inbox, run, ran):
@@ -176,6 +222,8 @@ def test_imported_ids_count_for_their_own_tenant(inbox, run, ran):
         ("send stores --local", "--tenant"),
         ("show stores 1001", "--tenant"),
         ("import stores -", "--tenant"),
+        ("import shops - --tenant a", "Leave out --tenant"),
+        ("quarantine list sops --tenant a", "shops"),
         ("connect stores", "secret set stores --tenant"),
         ("list --source shop --tenant a", "has no tenants"),
         ("list --tenant ../a", "1 to 128"),

@@ -21,6 +21,7 @@ _PASTING_MISTAKES = {
     r"(export +)?[A-Z][A-Z0-9]*(_[A-Z0-9]+)+ ?= ?[^=].*": "starts with a variable's name. Give what follows the =.",
     r"[\x22'`\u2018\u201c].*[\x22'`\u2019\u201d][,;]?": "is in quotes. Give it without them.",
     r".*([\u2022\u25cf\u2026]|\*{4}).*|whsec_\w*\.{3}\w*": "is partly hidden. Reveal it, and copy it again.",
+    r"whsec_": "stops after whsec_. Copy all of it.",
     r"whsec_[\w+/=]+%": "ends in the % with which a shell marks the end of its output. Remove that.",
     r".*\s(v1,)?whsec_.*|(v1,)?whsec_\S+\s.*": "has other text around it. Give only the word with whsec_ in it.",
 }

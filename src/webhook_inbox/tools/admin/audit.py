@@ -14,6 +14,8 @@ from msgspec import Struct
 from webhook_inbox.aws.clients import AWS_ERRORS
 from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.aws.dynamodb.table import Table
+from webhook_inbox.catch_up import schedule
+from webhook_inbox.catch_up.state import blank_scan
 from webhook_inbox.errors import InboxError
 from webhook_inbox.model.item import Format2Item, random_id
 from webhook_inbox.tools.admin.aws_errors import explain
@@ -84,6 +86,17 @@ def record(
         append(target.services.table, entry)
     except AWS_ERRORS as error:
         raise InboxError(f"The change was made, but the audit trail does not have it. {explain(error)}") from None
+
+
+def record_catch_up(target: Target, request: schedule.Request, via: Via = "cli") -> None:
+    """Add what the run has recovered to the audit trail. A run that goes on without us may recover more."""
+    try:
+        goes_on = not (request.dry_run or schedule.progress(target.services, request).is_over)
+    except InboxError:  # The processor has given up.
+        goes_on = False
+    recovered = target.services.table.load(blank_scan(request.source, request.name)).recovered
+    if goes_on or recovered:
+        record(target, "catch-up started" if goes_on else "catch-up", recovered, source=request.source, via=via)
 
 
 class Tally:

@@ -68,9 +68,9 @@ def _why_left_out(event: EventJobs, selection: Selection, now: float) -> str | N
     """
     job = event.jobs.get(selection.handler or "")
     if job and not selection.status and job.status in ("done", "discarded", "superseded", "cancelled", "scheduled"):
-        return f"its job is {job.status}, which a replay of many takes only with --status {job.status}"
+        return f"its job is {job.status}, which a replay of many takes only if you filter by that status"
     if not (selection.status or selection.handler) and all(job.status == "cancelled" for job in event.jobs.values()):
-        return "it is cancelled, which a replay of many takes only with --status cancelled"
+        return "it is cancelled, which a replay of many takes only if you filter by that status"
     return why_not_replay(event, now, selection.handler, selection.status)
 
 

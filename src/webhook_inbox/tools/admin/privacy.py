@@ -290,7 +290,7 @@ def _matches_in_job(job: Job, text: str) -> list[Match]:
 
 def anonymous_summary(record: EventRecord, text: str) -> dict[str, str]:
     """Describe an event for a receipt, leaving out an id or a type that names the person."""
-    event_id, event_type = ("" if may_hold(each, text) else each for each in (record.id, record.type))
+    event_id, event_type = ("" if text and may_hold(each, text) else each for each in (record.id, record.type))
     return {"source": record.source, "id": event_id, "type": event_type, "status": record.status}
 
 

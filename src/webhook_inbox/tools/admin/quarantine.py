@@ -82,10 +82,12 @@ def waiting(services: Services, source: str, tenant: str | None = None) -> int:
 def _quarantines(services: Services, source: str, tenant: str | None) -> list[Quarantine]:
     """Return the source's quarantine, and those of the tenants that have their own, or only one tenant's."""
     settings = services.config.sources.get(source)
-    if not (settings and settings.has_tenant_keys):
+    has_tenant_keys = settings and settings.has_tenant_keys
+    if tenant:  # The tenant may have had its own keys under earlier settings.
+        own = Quarantine(services, name_of(source, tenant))
+        return [own] if has_tenant_keys else [Quarantine(services, source), own]
+    if not has_tenant_keys:
         return [Quarantine(services, source)]
-    if tenant:
-        return [Quarantine(services, name_of(source, tenant))]
     in_use = services.indexes().of_tenants("tenant-quarantine", source)
     return [Quarantine(services, name) for name in (source, *(Occupancy(pk=entry.key).name for entry in in_use))]
 
@@ -99,6 +101,15 @@ def _waiting(services: Services, source: str, tenant: str | None) -> list[tuple[
 
 def _of_tenant(quarantine: Quarantine, tenant: str | None, keys: list[str]) -> list[str]:
     return quarantine.only_of(tenant, keys) if tenant and not quarantine.tenant else keys
+
+
+def shared_batches(services: Services, source: str, tenant: str) -> int:
+    """Count the requests that have events of this tenant and of others, and so belong to no one tenant."""
+    settings = services.config.sources.get(source)
+    if not (settings and settings.sender.batch):
+        return 0
+    quarantine = Quarantine(services, source)
+    return sum({tenant} < named for named in fan_out(quarantine.tenants_in, quarantine.waiting()))
 
 
 def sources_in_use(services: Services) -> Iterator[str]:
@@ -139,6 +150,8 @@ def entries(services: Services, source: Source, limit: int, tenant: str | None =
 def _explanation(services: Services, source: Source, request: RefusedRequest, keys: Mapping[str, Sequence[Key]]) -> str:
     """Say why the request fails under the source's present keys and declaration, or what will let it in."""
     own = keys.get(source.name, ())
+    if request.tenant and not own:
+        return "Its tenant has been removed. If you give the tenant a key again, this is verified with it."
     others = {name: each for name, each in keys.items() if name != source.name}
     delivery = delivery_of(request, source)
     fetch = _certificates(services, own)

@@ -132,8 +132,6 @@ def _parts(event: EventJobs, selection: Selection, *, by_handler: bool) -> Itera
     if record.loss == "erased":  # The tenant index drops an erased event, and both ways of counting must agree.
         values["tenant"] = ""
     jobs = {name: event.jobs[name] for name in selection.handlers(event)}
-    if selection.handler and not any(map(_handler_of, jobs.values())):
-        return
     if by_handler:
         yield from ((values | {"status": job.status, "handler": _handler_of(job)}, [job]) for job in jobs.values())
     elif selection.admits_jobs(event):

@@ -1,6 +1,7 @@
 """Pauses, lists, removes, exports and erases tenants for an operator, who can also do the watchdog's first pass."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from webhook_inbox.config import Source
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.model import tenants
+from webhook_inbox.model.control import WatchdogState
 from webhook_inbox.model.job import Lane
 from webhook_inbox.model.tenants import Action, TenantPause, TenantRequest
 from webhook_inbox.quarantine.tenant_refusals import TenantRefusals
@@ -28,34 +30,37 @@ _REFUSED_FOR = DAY
 
 
 def sources_with(services: Services, only: str | None) -> list[str]:
-    """Return the sources in which to look for a tenant. One that has left inbox.toml must be named."""
-    sources = services.config.sources
-    if only in sources and not sources[only].tenants:
-        raise ConfigError(f'Source "{only}" has no tenants. Leave out --tenant, or set `tenants` in inbox.toml.')
-    if only is not None:
-        return [only]
-    if not services.config.has_tenants:
-        raise ConfigError("No source has tenants. Leave out --tenant, or set `tenants` in inbox.toml.")
-    return [name for name, source in sources.items() if source.tenants]
+    """Return the sources in which to look for a tenant, including any that had tenants earlier."""
+    sources = services.config.with_tenants(services.table.load(WatchdogState()).with_tenants)
+    if found := [name for name in sources if only in (None, name)]:
+        return found
+    lack = f'Source "{only}" has no tenants' if only else "No source has tenants"
+    raise ConfigError(f"{lack}. Name no tenant, or set `tenants` in inbox.toml.")
 
 
-def check_named(source: Source, tenant: str | None) -> None:
+def check_named(source: Source, tenant: str | None, example: str = "--tenant acme") -> None:
     """Raise unless a tenant is named where the source needs one, and only where it has any."""
     if tenant is not None:
         tenants.checked_name(tenant)
     if tenant is not None and not source.tenants:
         raise ConfigError(f'Source "{source.name}" has no tenants. Name none, or set `tenants` in inbox.toml.')
     if tenant is None and source.has_tenant_keys:
-        raise ConfigError(f'Each tenant of "{source.name}" has its own keys and ids. Name one, as in --tenant acme.')
+        raise ConfigError(f'Each tenant of "{source.name}" has its own keys and ids. Name one, as in {example}.')
 
 
-def check_known(services: Services, source: str, tenant: str) -> None:
-    """Raise for a tenant that would have its own keys, and has never had one, since that is probably a typing error."""
-    settings = services.config.source(source)
+def check_known(services: Services, source: str, tenant: str, *, even_removed: bool = False) -> None:
+    """Raise for a tenant that would have its own keys, and has none."""
+    settings, option = services.config.source(source), services.stack.option
     check_named(settings, tenant)
-    if settings.has_tenant_keys and not services.tenant_table.load(TenantKeys.of(source, tenant)).rev:
-        listing = f"`inbox tenants list {source}{services.stack.option}`"
+    if not settings.has_tenant_keys:
+        return
+    stored = services.tenant_table.load(TenantKeys.of(source, tenant))
+    if not stored.rev:
+        listing = f"`inbox tenants list {source}{option}`"
         raise ConfigError(f'"{source}" has no tenant "{tenant}". Letter case counts, and {listing} shows them all.')
+    if not (stored.keys or even_removed):
+        adding = f"`inbox secret set {source} --tenant {tenant}{option}`"
+        raise ConfigError(f'Tenant "{tenant}" was removed from "{source}". {adding} brings it back.')
 
 
 def compose_for(source: Source, tenant: str | None, key: Key, *, url: str, **request: Any) -> Delivery:
@@ -68,10 +73,12 @@ def compose_for(source: Source, tenant: str | None, key: Key, *, url: str, **req
 # Pauses
 
 
-def pause(services: Services, source: str, tenant: str) -> None:
-    check_known(services, source, tenant)
+def pause(services: Services, source: str, tenant: str) -> bool:
+    """Return False if the tenant was paused already."""
+    check_known(services, source, tenant, even_removed=True)
     table = services.table
-    table.change(table.load(TenantPause.of(source, tenant)), lambda item: tenants.pause(item, services.clock()))
+    pause = partial(tenants.pause, now=services.clock())
+    return table.change(table.load(TenantPause.of(source, tenant)), pause) is not None
 
 
 def resume(services: Services, source: str, tenant: str) -> bool:

@@ -52,7 +52,7 @@ def _users(app: App, source: str, pattern: str) -> Iterator[str]:
 
 
 def _suggestion(app: App, source: str, pattern: str, came: Collection[str]) -> str:
-    nearest = max(sorted(came), key=lambda each: _likeness(pattern, each))
+    nearest = max(sorted(came), key=lambda each: (_likeness(pattern, each), each.islower() == pattern.islower()))
     if _likeness(pattern, nearest) < _NEAR:
         return ""
     question = f' Did you mean "{nearest}"?'

@@ -7,7 +7,7 @@ import click
 
 from webhook_inbox.alerts.checks.catch_up import of_finding
 from webhook_inbox.catch_up import schedule
-from webhook_inbox.catch_up.state import Scan, blank_scan
+from webhook_inbox.catch_up.state import Scan
 from webhook_inbox.config import Source
 from webhook_inbox.config.catch_up import VENDORS
 from webhook_inbox.errors import InboxError
@@ -55,7 +55,7 @@ def catch_up_now(
     try:
         scan = _wait(target, request)
     finally:
-        _record(target, request)
+        audit.record_catch_up(target, request)
     _report(source, scan, as_json)
     if not start and schedule.period_of(scan):
         further = target.command(f"catch-up {source.name} --since 3d --dry-run")
@@ -105,19 +105,6 @@ def _wait(target: Target, request: schedule.Request) -> Scan:
         time.sleep(pause)
         pause = min(2 * pause, _LOOK_EVERY)
     return found.scan
-
-
-def _record(target: Target, request: schedule.Request) -> None:
-    """Add what the run has recovered to the audit trail. A run that goes on without us may recover more."""
-    try:
-        goes_on = not (request.dry_run or schedule.progress(target.services, request).is_over)
-    except InboxError:  # The processor has given up.
-        goes_on = False
-    recovered = target.services.table.load(blank_scan(request.source, request.name)).recovered
-    if goes_on:
-        audit.record(target, "catch-up started", recovered, source=request.source)
-    elif recovered:
-        audit.record(target, "catch-up", recovered, source=request.source)
 
 
 def _report(source: Source, scan: Scan, as_json: bool) -> None:

@@ -92,7 +92,7 @@ class _Change:
     def agreed(self, found: list[EventJobs], left_out: list[tuple[EventJobs, str]]) -> bool:
         """Show what would change, and return whether to go on. Raise if the operator says no."""
         for reason, number in Counter(reason for _, reason in left_out).items():
-            output.note(f"Leaving out {plural(number)}: {reason}.", "yellow")
+            output.note(f"Leaving out {plural(number)}{', each' if number > 1 else ''} because {reason}.", "yellow")
         tabulate(found[:_PREVIEWED], err=True)
         output.note(f"This covers arrivals {output.period(self.selection.since, self.selection.until)}.")
         if len(found) + len(left_out) == self.limit:

@@ -91,6 +91,8 @@ def list_events(target: Target, as_json: bool, limit: int, **filters: Any) -> No
         output.note(f"These are only the latest {limit:,}, and more match. Raise --limit to see them.", "yellow")
     if not found:
         _explain_no_match(selection)
+    if selection.text:
+        _warn_of_trimmed(target, selection)
 
 
 def _explain_no_match(selection: Selection) -> None:
@@ -99,6 +101,12 @@ def _explain_no_match(selection: Selection) -> None:
         output.note(options.HANDLER_HINT)
     if selection.is_whole:
         output.note("--matching finds only a whole word, id or number. --containing finds a part of one.")
+
+
+def _warn_of_trimmed(target: Target, selection: Selection) -> None:
+    sources = target.services.config.sources.values()
+    if names := [each.name for each in sources if (each.mask or each.keep) and selection.source in (None, each.name)]:
+        output.note(f"Fields that `mask` or `keep` has removed from events of {', '.join(names)} cannot be searched.")
 
 
 class Tail:

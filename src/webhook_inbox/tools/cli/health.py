@@ -81,7 +81,8 @@ def _tenants(names: list[str]) -> str:
 
 
 def _row(source: SourceReport, found: HealthReport) -> list[Cell]:
-    causes = [problem.cause for problem in found.problems if problem.source == source.source]
+    causes = [each.cause for each in found.problems if each.source == source.source]
+    causes += [each.cause for each in found.problems if (each.source, each.cause) == (None, "stuck")]
     notes = [f"{name} paused" for name in source.paused_handlers]
     if source.paused:
         notes.insert(0, "paused")

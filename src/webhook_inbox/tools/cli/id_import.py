@@ -8,7 +8,6 @@ import click
 from webhook_inbox.model import retention
 from webhook_inbox.model.control import Pauses
 from webhook_inbox.model.tenants import checked_name
-from webhook_inbox.tenants.registry import Tenants
 from webhook_inbox.tools.admin import audit, id_import, input_files, tenants
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
@@ -43,8 +42,9 @@ def import_ids(
     """
     settings = target.services.config.source(source)
     tenants.check_named(settings, tenant)
+    if tenant and not settings.has_tenant_keys:
+        raise click.UsageError(f"Under the shared key of {source}, an imported id counts for all. Leave out --tenant.")
     if tenant:
-        Tenants.of(target.services, source).check_own_keys()
         tenants.check_known(target.services, source, tenant)
     identity = id_import.identity_of(settings)
     data = input_files.read(file, _MOST_MEGABYTES, "Export only the ids, and only those of the last 30 days.")

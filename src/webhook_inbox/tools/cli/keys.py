@@ -205,7 +205,7 @@ def _rows_of(target: Target, source: str, tenant: str | None, source_keys: list[
 @secret.command()
 @click.argument("source")
 @click.argument("key_id", metavar="[KEY]", required=False)
-@click.option("--force", is_flag=True, help="Remove even the last key. Every delivery then gets 503.")
+@click.option("--force", is_flag=True, help="Remove even a source's last key. Every delivery then gets 503.")
 @options.tenant_option
 @options.yes_option
 @options.on_stack

@@ -2,6 +2,8 @@
 
 import click
 
+from webhook_inbox.alerts.checks.sources import some_of
+from webhook_inbox.alerts.queue_stats import COUNTED_UP_TO
 from webhook_inbox.runtime.scheduler import pause_name
 from webhook_inbox.tools.admin import audit, changes, handlers, tenants
 from webhook_inbox.tools.admin.target import Target
@@ -57,6 +59,9 @@ def resume(target: Target, as_json: bool, source: str, handler: str | None, tena
     if handler is None:
         for other in changes.paused_handlers(before, source):
             output.note(f"Handler {other} stays paused until {_resume_command(target, source, other)}.", "yellow")
+        if on_hold := tenants.paused(target.services, source, COUNTED_UP_TO):
+            resume = target.command(f"resume {source} --tenant {on_hold[0]}")
+            output.note(f"These tenants stay paused: {some_of(on_hold)}. To end a pause, run {resume}.", "yellow")
 
 
 def _refuse_both(handler: str | None, tenant: str | None) -> None:
@@ -66,8 +71,7 @@ def _refuse_both(handler: str | None, tenant: str | None) -> None:
 
 def _pause_tenant(target: Target, as_json: bool, source: str, tenant: str) -> None:
     state = f"Nothing to pause: tenant {tenant} of {source} is paused already."
-    if not tenants.is_paused(target.services, source, tenant):
-        tenants.pause(target.services, source, tenant)
+    if tenants.pause(target.services, source, tenant):
         audit.record(target, "pause", 1, source=source, tenant=tenant)
         state = f"Paused tenant {tenant} of {source}."
     resume = target.command(f"resume {source} --tenant {tenant}")

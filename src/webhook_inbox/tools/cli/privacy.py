@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 import click
+from msgspec.structs import replace
 
 from webhook_inbox import payload
 from webhook_inbox.model.tenants import checked_name
@@ -18,6 +19,7 @@ from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
 from webhook_inbox.tools.cli.events import row
 from webhook_inbox.tools.cli.output import plural, when
+from webhook_inbox.tools.cli.quarantine import note_shared_batches
 from webhook_inbox.units import DAY, MINUTE, iso
 
 # The table's stream and its backups keep erased data for this long, and nothing can delete it from them.
@@ -59,6 +61,9 @@ def _search(
             found = privacy.of_tenant(target.services, tenant, source, advance)
         else:
             raise click.UsageError("Name a person with --matching TEXT, or a whole tenant with only --tenant NAME.")
+    if tenant:
+        for name in found.sources:
+            note_shared_batches(target, name, tenant)
     for match, record in list(found.left_out.items())[:_PREVIEWED]:
         if match.kind == "number":
             doubt = f"the number may not be an id there. If it is, add --field {shlex.quote(match.field)}"
@@ -218,6 +223,7 @@ def _erase_tenant(
     output.note(summary, "")
     output.confirm("Erase them whole? This cannot be undone.", yes)
     erased = spared = 0
+    unfinished = list[dict[str, str]]()
     for source in found.sources:
         request_for(services.tenant_table, "erasure", source, tenant, services.clock())
         with (
@@ -227,8 +233,11 @@ def _erase_tenant(
             sweep = tenants.first_pass(services, "erasure", source, tenant, advance)
             add(sweep.changed)
         erased, spared = erased + sweep.changed, spared + len(sweep.spared)
+        records = (replace(event.record, status=event.status) for event in sweep.unfinished)
+        unfinished += (privacy.anonymous_summary(record, "") for record in records)
     now = services.clock()
-    receipt = {"tenant": tenant, "found": total, "erased": erased, "running": spared} | _times(target, now)
+    receipt = {"tenant": tenant, "found": total, "erased": erased, "running": spared, "unfinished": unfinished}
+    receipt |= _times(target, now)
     if as_json:
         output.emit(receipt)
         return
@@ -237,6 +246,7 @@ def _erase_tenant(
         output.say((f"Still running, and erased when their jobs end: {plural(spared)}.", "yellow"))
     output.say("In five minutes the watchdog erases any that were on their way. Later deliveries are stored as usual.")
     _say_where_copies_are(receipt, is_local=target.is_local)
+    _list_unfinished(unfinished)
 
 
 def _times(target: Target, now: float) -> dict[str, Any]:
@@ -264,7 +274,11 @@ def _print_receipt(receipt: dict[str, Any], *, is_local: bool) -> None:
         "A redelivery is recognised and not stored. A large or spooled one lies in S3 until the watchdog's next sweep, "
         f"normally under {_ORPHAN_GONE_WITHIN // MINUTE} minutes."
     )
-    if unfinished := receipt["unfinished"]:
+    _list_unfinished(receipt["unfinished"])
+
+
+def _list_unfinished(unfinished: list[dict[str, str]]) -> None:
+    if unfinished:
         output.say((f"{plural(len(unfinished))} had not been handled, and now never will be:", "yellow"))
         columns = ("source", "id", "type", "status")
         output.table([name.title() for name in columns], [[each[name] for name in columns] for each in unfinished])

@@ -23,9 +23,9 @@ def quarantine() -> None:
 
 def _sources(target: Target, source: str | None, tenant: str | None) -> list[Source]:
     config = target.services.config
-    if tenant:
-        return list(map(config.source, tenants.sources_with(target.services, source)))
-    return list(config.sources.values()) if source is None else [config.source(source)]
+    sources = list(config.sources.values()) if source is None else [config.source(source)]
+    wanted = tenants.sources_with(target.services, source) if tenant else config.sources
+    return [each for each in sources if each.name in wanted]
 
 
 @quarantine.command("list")
@@ -61,11 +61,20 @@ def list_requests(target: Target, as_json: bool, source: str | None, tenant: str
                 for entry in entries
             ]
             output.table(("Received (UTC)", "Source", "Bytes", "Why"), rows)
+        if tenant:
+            note_shared_batches(target, each.name, tenant)
         if not entries:
             is_off = "" if each.quarantine else " Its quarantine is switched off."
             output.note(f"{each.name} has nothing in quarantine{f' for {tenant}' if tenant else ''}.{is_off}")
         elif len(entries) == limit and (waiting := admin.waiting(target.services, each.name, tenant)) > limit:
             output.note(f"These are the latest {limit:,} of {waiting:,} in {each.name}. Raise --limit to see more.")
+
+
+def note_shared_batches(target: Target, source: str, tenant: str) -> None:
+    if count := admin.shared_batches(target.services, source, tenant):
+        listing = target.command(f"quarantine list {source}")
+        text = f"Left out: {plural(count, 'refused request')} with events of both {tenant} and others. See {listing}."
+        output.note(text, "yellow")
 
 
 @quarantine.command()

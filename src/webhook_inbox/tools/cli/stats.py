@@ -32,14 +32,16 @@ def _keys(text: str) -> list[Key]:
     for word in words:
         if word not in known:
             raise ValueError(f'Cannot count by "{word}".{suggest(word, KEYS)} Choose from {", ".join(KEYS)}.')
-    return [known[word] for word in dict.fromkeys(words)]
+    return [known[word] for word in words]
 
 
 @click.command("stats")
 @click.option(
     "--by",
+    "lists",
     type=_keys,
-    default="day,type",
+    multiple=True,
+    default=["day,type"],
     show_default=True,
     metavar="KEYS",
     help=f"Count by these keys, with commas between them: {', '.join(KEYS)}.",
@@ -47,12 +49,13 @@ def _keys(text: str) -> list[Key]:
 @options.filter_options
 @options.window_options
 @options.on_stack
-def count_events(target: Target, as_json: bool, by: list[Key], **filters: Any) -> None:
+def count_events(target: Target, as_json: bool, lists: tuple[list[Key], ...], **filters: Any) -> None:
     """Without --since, it covers seven days. By handler, it counts jobs, and also shows how many have failed, and how
     long their attempts waited and ran.
 
     It also names each pattern in your handlers that matched no event in the period.
     """
+    by = list(dict.fromkeys(key for keys in lists for key in keys))
     selection = _with_period(target, options.selection_of(target, filters))
     with output.progress("Counting") as advance:
         found = stats.count(target.services, selection, by, advance)

@@ -21,7 +21,7 @@ def tenants() -> None:
 @tenants.command("list")
 @click.argument("source")
 @click.argument("name", required=False, type=checked_name)
-@click.option("--refused", is_flag=True, help="List only those that have had a delivery refused in the last day.")
+@click.option("--refused", is_flag=True, help="List only those refused in the last day, and not given a key since.")
 @options.on_stack
 def list_tenants(target: Target, as_json: bool, source: str, name: str | None, refused: bool) -> None:
     """List a source's tenants, or only NAME, with their URLs."""
@@ -60,7 +60,7 @@ def remove(target: Target, as_json: bool, source: str, name: str, yes: bool) -> 
     services = target.services
     registry = Tenants.of(services, source)
     registry.check_own_keys()
-    admin.check_known(services, source, name)
+    admin.check_known(services, source, name, even_removed=True)
     options.begin_change(target)
     output.confirm(f"Delete the keys of {name}, and discard its unfinished jobs?", yes)
     registry.remove(name)

@@ -89,8 +89,7 @@ def _pause(routes: Routes, target: Target, query: Query) -> dict[str, bool]:
     if scope.handler:
         handlers.check_name(routes.of(target), scope.handler, scope.source)
     if scope.tenant:
-        changed = not tenants.is_paused(services, scope.source, scope.tenant)
-        tenants.pause(services, scope.source, scope.tenant)
+        changed = tenants.pause(services, scope.source, scope.tenant)
     else:
         changed = changes.pause(services, scope.source, scope.handler)
     if changed:

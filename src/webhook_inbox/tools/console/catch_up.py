@@ -9,7 +9,6 @@ from msgspec import Struct
 
 from webhook_inbox.alerts.checks.catch_up import of_finding
 from webhook_inbox.catch_up import schedule
-from webhook_inbox.catch_up.state import blank_scan
 from webhook_inbox.config import Source
 from webhook_inbox.errors import InboxError
 from webhook_inbox.tools.admin import audit
@@ -93,17 +92,5 @@ def _follow(target: Target, source: Source, request: schedule.Request, run: Run,
         alerts = [of_finding(source, settings, each, services.stack.option) for each in scan.findings]
         run.problems = tuple(f"{alert.summary} {alert.advice}" for alert in alerts)
     with noting_errors(run):
-        _record(target, request)
+        audit.record_catch_up(target, request, via="console")
     run.is_over = True
-
-
-def _record(target: Target, request: schedule.Request) -> None:
-    """Add what the run has recovered to the audit trail. A run that goes on without us may recover more."""
-    try:
-        goes_on = not (request.dry_run or schedule.progress(target.services, request).is_over)
-    except InboxError:  # The processor has given up.
-        goes_on = False
-    recovered = target.services.table.load(blank_scan(request.source, request.name)).recovered
-    if goes_on or recovered:
-        command = "catch-up started" if goes_on else "catch-up"
-        audit.record(target, command, recovered, source=request.source, via="console")

@@ -50,9 +50,6 @@ class Filters(OfTenant, kw_only=True):
             since = services.clock() - seconds(self.within)
         if since and until and since > until:
             raise ConfigError("The range of dates ends before it starts. Swap the two.")
-        settings = services.config.sources.get(self.source or "")
-        if self.tenant and not (settings.tenants if settings else services.config.has_tenants):
-            raise ConfigError(f"{self.source or 'This inbox'} has no tenants. Clear the filter by tenant.")
         return Selection(
             source=self.source,
             tenant=self.tenant,

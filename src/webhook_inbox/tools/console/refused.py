@@ -31,8 +31,10 @@ def listed(target: Target, query: Query) -> list[dict[str, Any]]:
     services, tenant = target.services, read(query, OfTenant).tenant
     in_use = set(quarantine.sources_in_use(services))
     rows = []
-    for name in tenants.sources_with(services, None) if tenant else services.config.sources:
-        source = services.config.source(name)
+    wanted = tenants.sources_with(services, None) if tenant else services.config.sources
+    for name, source in services.config.sources.items():
+        if name not in wanted:
+            continue
         row: dict[str, Any] = {"source": name, "tenant": tenant, "is_on": bool(source.quarantine), "latest": []}
         if source.has_tenant_keys and not tenant:
             rows.append(row | _by_tenant(services, source))

@@ -182,7 +182,7 @@ class Inbox:
     ) -> Delivery:
         """Return the request that the sender would make now. `body` is bytes, a JSON value, or None for a sample."""
         config = self.engine.config.source(source)
-        tenants.check_named(config, tenant)
+        tenants.check_named(config, tenant, 'tenant="acme"')
         if note := self._generic_note(source, type, body):
             self.on_generic_sample(f"{note} Pass a real one as `body`.")
         sign = partial(

@@ -18,7 +18,7 @@ async function propose(action) {
   const [verb, covers] = [VERBS[action], described()];
   const plan = await prepare(`${verb} all that match?`, "Counting them.", post("bulk/count", { ...filters(), action }));
   if (!plan) return;
-  const leftOut = Object.entries(plan.left_out).map(([reason, count]) => h("p.muted", {}, `Leaving out ${plural(count, "event")}: ${reason}.`));
+  const leftOut = Object.entries(plan.left_out).map(([reason, count]) => h("p.muted", {}, `Leaving out ${plural(count, "event")}${count > 1 ? ", each" : ""} because ${reason}.`));
   if (!plan.count) return present(`Nothing to ${action}`, [scope(covers), leftOut.length ? leftOut : h("p", {}, "No event matches.")]);
   async function act(values) {
     await post("bulk/start", { plan: plan.plan, covers, ...values });
