@@ -159,6 +159,7 @@ async def heartbeat():
 
 
 @pytest.mark.parametrize("in_step", [False, True])
+@pytest.mark.soak
 def test_a_task_that_never_ends_fails_the_job_once_and_is_named(inbox, app, in_step):
     charges = []
 
@@ -353,6 +354,7 @@ def test_a_context_variable_does_not_reach_the_next_attempt(inbox, app):
 
 
 @pytest.mark.parametrize("patience", [None, 0.01], ids=["overruns", "gives up first"])
+@pytest.mark.soak
 def test_a_keys_next_event_waits_while_a_thread_is_still_charging(inbox, app, patience):
     finish, charges = threading.Event(), []
 
@@ -383,6 +385,7 @@ def test_no_handler_of_the_batch_starts_beside_work_that_could_not_be_stopped(in
     assert (started, inbox.event("shop", "e2").attempts) == (["e1"], 0)
 
 
+@pytest.mark.soak
 def test_a_step_that_overruns_on_the_handlers_own_thread_keeps_its_key(inbox, app):
     finish = threading.Event()
 

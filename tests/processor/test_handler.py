@@ -218,7 +218,7 @@ def test_a_discarded_event_never_runs_and_a_done_one_cannot_be_discarded(inbox, 
     done = send(inbox, "e2")
     inbox.advance("1h")
     assert [event.id for event in ran] == ["e2"]
-    with pytest.raises(InboxError, match="only an unfinished or failed event"):
+    with pytest.raises(InboxError, match="neither unfinished nor failed"):
         changes.discard(inbox.engine.operator, done)
 
 

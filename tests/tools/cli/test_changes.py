@@ -114,7 +114,7 @@ def test_discard_leaves_finished_events_and_keeps_to_its_limit(inbox, run, faile
 
     assert "Leaving out 1 event because it is done" in result.stderr
     assert statuses(inbox) == ["failed", "discarded", "discarded", "done"]
-    assert "only an unfinished or failed" in run("discard", "shop", "e4", code=1).stderr
+    assert "neither unfinished nor failed" in run("discard", "shop", "e4", code=1).stderr
 
 
 @pytest.mark.usefixtures("subscriber")

@@ -201,6 +201,7 @@ def test_an_applications_client_follows_a_restart_and_a_change_of_settings(root,
 
 
 @pytest.mark.toml('[sources.shop]\nsender = "twilio"\nurl = "https://deployed.example.com/shop"')
+@pytest.mark.soak
 def test_a_request_signed_for_the_tunnel_verifies_and_only_the_receiver_is_served(root, inbox_project, start):
     start("--public-url", "https://tunnel.example.com/")
     services = discovery.target(inbox_project).services

@@ -18,6 +18,7 @@ TOML = "".join(f'[sources.{name}]\nsender = "{name}"\n' for name in (*ACCOUNTS, 
 
 @pytest.mark.parametrize("source", ACCOUNTS)
 @pytest.mark.parametrize("given_by", ["variable", "command"])
+@pytest.mark.soak
 def test_a_key_that_only_names_an_account_can_still_sign_locally(inbox, run, monkeypatch, source, given_by):
     if given_by == "variable":
         monkeypatch.setenv(key_variable(source), ACCOUNTS[source])

@@ -406,6 +406,14 @@ def test_a_delay_is_shown_as_it_was_written(app, page, server, send, delay, show
     expect(page.locator("td .due")).to_have_text(shown)
 
 
+def test_a_source_whose_events_are_being_retried_is_not_called_healthy(inbox, page, server):
+    inbox.use(app := App())
+    app.on("payments")(lambda event: 1 / 0)
+    inbox.send("payments")
+    page.goto(server.url)
+    expect(page.get_by_role("article", name="payments").locator(".badge")).to_have_text(["retrying"])
+
+
 @on_both_screens
 def test_a_new_source_whose_deliveries_are_all_refused_is_not_healthy(inbox, page, server):
     for _ in range(12):

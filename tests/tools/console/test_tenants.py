@@ -99,6 +99,9 @@ def test_a_bulk_replay_keeps_to_the_tenant_and_says_that_it_is_paused(inbox, tar
     found = [statuses(inbox, source, tenant) for source in BOTH for tenant in ("acme", "bolt")]
     assert found == [["failed"], ["waiting"], ["failed"], ["done"]]
 
+    expect(
+        page.get_by_role("article", name="stores").get_by_role("button", name="paused tenants' jobs")
+    ).to_be_visible()
     press(page, "Resume tenant bolt")
     confirm(page, "Resume")
     expect(page.locator("#toast")).to_have_text("Resumed tenant bolt of stores.")
@@ -106,6 +109,7 @@ def test_a_bulk_replay_keeps_to_the_tenant_and_says_that_it_is_paused(inbox, tar
     press(page, "Audit trail")
     lines = ["resume stores · tenant bolt", "replay 2 events · tenant bolt", "pause stores · tenant bolt"]
     expect(page.locator("#changes li > :first-child")).to_have_text(lines)
+    expect(page.locator("#changes-end")).to_contain_text("Changes that named no tenant are left out")
 
 
 def test_the_replay_of_one_event_says_that_its_tenant_is_paused(inbox, target, page, server):
@@ -169,7 +173,7 @@ def test_an_inbox_without_tenants_shows_nothing_about_them(page, server):
 
 
 def test_a_filter_that_can_name_no_tenant_is_explained(page, server):
-    for query, words in (("tenant=a+b", "A tenant's name is"), ("tenant=acme&source=shop", "shop has no tenants")):
+    for query, words in (("tenant=a+b", "A tenant's name is"), ("tenant=acme&source=shop", '"shop" has no tenants')):
         visit(page, server, query)
         expect(page.locator("#errors")).to_contain_text(words)
 

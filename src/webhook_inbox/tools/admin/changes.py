@@ -134,8 +134,8 @@ def why_not_discard(event: EventJobs, handler: str | None = None, status: Status
     if discardable(event, handler, status):
         return None
     if handler:
-        return f"its job for {handler} is {event.jobs[handler].status}, and only an unfinished or failed one can be"
-    return f"it is {event.status}, and only an unfinished or failed event can be"
+        return f"its job for {handler} is {event.jobs[handler].status}, and so is neither unfinished nor failed"
+    return f"it is {event.status}, and so is neither unfinished nor failed"
 
 
 def discard(

@@ -60,7 +60,8 @@ def _print_status(found: HealthReport) -> None:
                 )
                 output.say(f"Waiting for another event: {jobs} of {source.source}/{name}.")
         if source.paused_tenants:
-            output.say(f"Paused tenants of {source.source}: {_tenants(source.paused_tenants)}.")
+            paused = f"Paused tenants of {source.source}: {_tenants(source.paused_tenants)}."
+            output.say(paused, "The table does not count their jobs, whose status is waiting.")
         if source.refused_tenants:
             output.say(
                 (

@@ -141,6 +141,8 @@ def _find(target: Target, named: Named) -> EventJobs:
 def _as_seen(target: Target, decision: Decision) -> EventJobs:
     found = _find(target, decision)
     if _state(found, decision.handler) != decision.seen:
-        status = found.jobs[decision.handler].status if decision.handler in found.jobs else found.status
+        status: str = found.jobs[decision.handler].status if decision.handler in found.jobs else found.status
+        if len(found.jobs) > 1 and not decision.handler:
+            status = ", ".join(f"{job.status} for {name}" for name, job in found.jobs.items())
         raise InboxError(f"Nothing was done, because it has changed since you looked. It is now {status}.")
     return found

@@ -273,3 +273,9 @@ class EmulatorClients(Clients):
         client = super()._create(service, config)
         client.meta.events.register("before-send", self._emulator.answer)
         return client
+
+
+@functools.cache
+def shared_clients() -> EmulatorClients:
+    """Return the clients that set up every inbox of this process, since making a client is slow."""
+    return EmulatorClients(shared())

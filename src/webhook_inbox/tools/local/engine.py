@@ -54,7 +54,7 @@ class Engine:
         self.emulator.reset()
         roles = {"receiver": clients.RECEIVER, "processor": None, "watchdog": clients.WATCHDOG, "operator": None}
         self.clients = {role: emulator.EmulatorClients(self.emulator, timeouts) for role, timeouts in roles.items()}
-        self.stack = provision(self.clients["operator"], template, environment, base_url)
+        self.stack = provision(emulator.shared_clients(), template, environment, base_url)
         mapping = properties(template, "ProcessorMapping")
         self._passes_filter, self._batch_size = stream_filter(mapping), mapping["BatchSize"]
         self._stream: deque[dict[str, Any]] = deque()

@@ -11,7 +11,7 @@ const refresh = poll("audit", {
   render({ entries, more }) {
     show(byId("changes"), entries.map(entry));
     const rest = more && prose(`These are the latest ${entries.length}. \`inbox audit${status?.option ?? ""}\` lists them all.`);
-    show(byId("changes-end"), entries.length ? rest : nothing());
+    show(byId("changes-end"), entries.length ? rest : nothing(), filters().tenant && " Changes that named no tenant are left out, though they may have included this one.");
   },
   failed: () => show(byId("changes")),
 });

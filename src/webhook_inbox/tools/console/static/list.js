@@ -110,7 +110,7 @@ function row(event, isStop) {
   return h("tr", { "aria-current": isOpen(event) && "true", onclick: id ? () => open(event) : null },
     h("td.status", {}, badge(status), nextAt && h("time.due", { datetime: nextAt, title: nextAt }, due(nextAt))),
     h("td.type", {}, type || h("span.muted", {}, "no type"), why && h("p.muted.why", {}, why)),
-    h("td.id", {}, id && h("button.plain", link, id), tenant && h("p.whose", {}, tenant)),
+    h("td.id", {}, id && h("button.plain", link, id), tenant && h("p.whose", {}, h("span.of-source", {}, `${source} · `), tenant)),
     h("td.tenant", { title: tenant }, tenant),
     h("td.source", {}, source),
     h("td.attempts", {}, String(attempts)),

@@ -56,6 +56,7 @@ function card(source) {
       queue(name, work.failed, "failed"),
       queue(name, work.retrying, "retrying"),
       queue(name, work.held, "waiting", "paused"),
+      source.paused_tenants.length > 0 && button(".plain.queue", `${name} parked`, () => showEvents({ source: name, status: "waiting" }), "paused tenants' jobs"),
       queue(name, work.scheduled, "scheduled"),
       queue(name, work.awaiting, "waiting", "awaiting an event"),
       queue(name, source.unhandled, "unhandled"),
@@ -63,7 +64,7 @@ function card(source) {
     chart(counts ?? []),
     h("p.axis.muted", {},
       h("span", {}, traffic ? clock(traffic.since * 1000, false) : ""),
-      h("span", {}, lastAt ? `Last event ${ago(lastAt)}` : "No event yet")),
+      h("span", {}, lastAt ? `Last event ${ago(lastAt)}` : `No ${total ? "live delivery" : "event"} yet`)),
     h("footer", {}, actions(source)));
 }
 
@@ -81,6 +82,7 @@ function conditions(report) {
   if (problem) return [notes, badge("failed", TROUBLE[problem.cause] ?? problem.cause.replace("-", " "))];
   if (!hasSecret) return [notes, badge("retrying", "no secret")];
   if (notes.length || status.problems.some((each) => !each.source)) return notes;
+  if (report.work.retrying) return badge("retrying");
   return settingUp ? badge("received", "new") : badge("done", "healthy");
 }
 
@@ -102,7 +104,7 @@ function actions({ source, paused, paused_handlers: handlers, paused_tenants: te
 const atLeast = (count) => (count >= status.counted_up_to ? `${count}+` : count);
 
 function queue(source, count, eventStatus, word = eventStatus) {
-  const attributes = { "data-key": `${source} ${word}`, "data-status": eventStatus, onclick: () => showEvents({ source, status: eventStatus }) };
+  const attributes = { title: plural(count, "job"), "data-key": `${source} ${word}`, "data-status": eventStatus, onclick: () => showEvents({ source, status: eventStatus }) };
   return count > 0 && h("button.plain.queue", attributes, `${atLeast(count)} ${word}`);
 }
 
