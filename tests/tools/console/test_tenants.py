@@ -99,9 +99,7 @@ def test_a_bulk_replay_keeps_to_the_tenant_and_says_that_it_is_paused(inbox, tar
     found = [statuses(inbox, source, tenant) for source in BOTH for tenant in ("acme", "bolt")]
     assert found == [["failed"], ["waiting"], ["failed"], ["done"]]
 
-    expect(
-        page.get_by_role("article", name="stores").get_by_role("button", name="paused tenants' jobs")
-    ).to_be_visible()
+    expect(page.get_by_role("article", name="stores").get_by_role("button", name="Show waiting events")).to_be_visible()
     press(page, "Resume tenant bolt")
     confirm(page, "Resume")
     expect(page.locator("#toast")).to_have_text("Resumed tenant bolt of stores.")

@@ -56,7 +56,6 @@ function card(source) {
       queue(name, work.failed, "failed"),
       queue(name, work.retrying, "retrying"),
       queue(name, work.held, "waiting", "paused"),
-      source.paused_tenants.length > 0 && button(".plain.queue", `${name} parked`, () => showEvents({ source: name, status: "waiting" }), "paused tenants' jobs"),
       queue(name, work.scheduled, "scheduled"),
       queue(name, work.awaiting, "waiting", "awaiting an event"),
       queue(name, source.unhandled, "unhandled"),
@@ -95,6 +94,7 @@ function actions({ source, paused, paused_handlers: handlers, paused_tenants: te
     handlers.map((name) => button(".link", `resume ${source} ${name}`, () => resume({ source, handler: name }), `Resume ${name}`)),
     tenants.slice(0, TENANTS_NAMED).map((tenant) =>
       button(".link", `resume ${source}@${tenant}`, () => resume({ source, tenant }), `Resume tenant ${tenant}`)),
+    tenants.length > 0 && button(".link", `parked ${source}`, () => showEvents({ source, status: "waiting" }), "Show waiting events"),
     refused.length > 0 && button(".link", `refused ${source}`, () => showQuarantine(), "Show refusals"),
     hasCatchUp && button(".link", `catch up ${source}`, () => catchUp(source), "Catch up"),
     completeTo && h("span.muted", { title: completeTo }, `Complete up to ${clock(completeTo, false)}`),
