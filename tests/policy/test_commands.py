@@ -14,7 +14,7 @@ from tests.support import SHOP, deliver, failing, minutes, noise, signed
 from webhook_inbox import Listed, PermanentError
 from webhook_inbox.errors import InboxError
 from webhook_inbox.model.event import event_key
-from webhook_inbox.tools.admin import keys, target
+from webhook_inbox.tools.admin import changes, keys, target
 from webhook_inbox.tools.cli import main
 from webhook_inbox.tools.console.api import Api
 from webhook_inbox.tools.project import inspection
@@ -55,7 +55,7 @@ FOR_OPERATORS = [
     "discard --status failed --yes",
     "retime --yes",
     "pause shop",
-    "resume shop",
+    "resume shop --handler follow-up",
     "quarantine list shop",
     "quarantine retry shop",
     "quarantine clear shop --yes",
@@ -90,6 +90,7 @@ def scene(inbox, aws, app, inbox_project, monkeypatch):
         inbox.post(signed(inbox, {"id": secret, "customer": ADA}, secret=secret))
     keys.add(operator, operator.config.source("shop"), "a new key", {})
     keys.set_handler_secret(operator, "token", "value")
+    changes.pause(operator, "shop", "follow-up")
     inbox.clock.offset += 30  # The receiver may now look for a new key.
 
     (inbox_project.root / "ids.txt").write_text("failed\nhandled-elsewhere\n")

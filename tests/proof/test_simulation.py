@@ -53,7 +53,8 @@ def test_the_soak_runs_every_handler_and_stores_events_by_every_way():
         "writes under a key with its tenant",
         "events erased with their tenant",
     }
-    for seed in range(0, 200, soak.LOSSY):
+    lossy = range(0, 200, soak.LOSSY)  # Only these have catch-up, and only the others may have tenants.
+    for seed in (each + step for each in lossy for step in (0, 1)):
         counts, report = soak.run(seed)
         assert not report
         if not (awaited := awaited - counts.keys()):
