@@ -19,7 +19,13 @@ def check(world, ledger):
     # A fact is one event however often it was delivered or replayed. An id that was only imported is not traffic.
     stored = {pk: record for pk, record in ledger.records.items() if record.loss != "imported"}
     facts = [ledger.facts[pk] for pk in stored]
-    by_day = Counter((iso(stored[fact.pk].received_at)[:10], fact.source, fact.type) for fact in facts)
+
+    def type_of(fact):
+        """An imported id has no type. It counts once a delivery of it, which was on its way, has been erased."""
+        was_imported = "imported" in fact.may_end and stored[fact.pk].loss == "erased" and not stored[fact.pk].type
+        return None if was_imported else fact.type
+
+    by_day = Counter((iso(stored[fact.pk].received_at)[:10], fact.source, type_of(fact)) for fact in facts)
     agree(counted("day", "source", "type"), by_day, "by day")
 
     whole = [fact for fact in facts if stored[fact.pk].status != "erased"]
