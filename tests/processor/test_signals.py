@@ -12,7 +12,7 @@ from webhook_inbox.errors import ConfigError
 from webhook_inbox.model.event import new_event
 from webhook_inbox.model.signals import Registration
 from webhook_inbox.runtime.store import compress
-from webhook_inbox.tools.admin import bulk, changes, erasure, events, privacy, scheduled
+from webhook_inbox.tools.admin import bulk, changes, describe, erasure, events, privacy, scheduled
 from webhook_inbox.tools.project import checks
 
 TOML = """
@@ -342,7 +342,7 @@ def test_a_waiting_job_is_listed_and_takes_a_new_wait_max(inbox, ship):
     ship()
     shop(inbox, "o1", "order")
     [found] = events.select(inbox.engine.operator, events.Selection(status="waiting", handler="ship"))
-    row = events.summary(found)["jobs"]["ship"]
+    row = describe.summary(found)["jobs"]["ship"]
     assert row["reason"] == f"it is waiting for stock of warehouse until {row['waits_until']}"
     shorter = App()
     shorter.on("shop", "order", name="ship", entity="order", wait_for=STOCK, wait_max="1h")(print)

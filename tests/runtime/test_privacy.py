@@ -7,7 +7,7 @@ from tests.support import SHOP, deliver, everything_stored, failing, noise, obje
 from webhook_inbox import PermanentError, Retry, RetryLater
 from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.senders import Key
-from webhook_inbox.tools.admin import changes, erasure, events, privacy
+from webhook_inbox.tools.admin import changes, describe, erasure, events, privacy
 
 TOML = SHOP
 EMAIL = "customer@example.com"
@@ -84,7 +84,7 @@ def test_past_retention_the_data_is_unreadable_at_once_and_then_gone(inbox, quot
         assert EMAIL.encode() in body_of(inbox, "e1")
         inbox.clock.offset += 120
     assert (body_of(inbox, "e1"), exported(inbox)) == (None, [])
-    assert EMAIL not in str(events.details(events.find(inbox.engine.operator, "shop", "e1"), inbox.clock()))
+    assert EMAIL not in str(describe.details(events.find(inbox.engine.operator, "shop", "e1"), inbox.clock()))
     with pytest.raises(InboxError, match="past its retention"):
         inbox.replay("shop", "e1")
     inbox.advance("1m")

@@ -18,7 +18,8 @@ from webhook_inbox.model.replay import replayable, replayed, why_not_replay
 from webhook_inbox.model.statuses import Status
 from webhook_inbox.runtime import scheduler
 from webhook_inbox.runtime.services import Services
-from webhook_inbox.tools.admin.events import Selection, attempts
+from webhook_inbox.tools.admin.describe import attempts
+from webhook_inbox.tools.admin.events import Selection
 
 _DISCARDED_WHILE_RUNNING = "It was discarded while this attempt ran, so the handler's work may have been done."
 # A replay of a job with one of these statuses overrides what its handler asked for.

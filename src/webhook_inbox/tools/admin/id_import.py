@@ -19,7 +19,7 @@ from webhook_inbox.model.job import Job
 from webhook_inbox.runtime.parallel import in_threads
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders.declare.templates import Field, each, parse_templates
-from webhook_inbox.tools.admin.events import attempts
+from webhook_inbox.tools.admin.describe import attempts
 
 ImportResult = Literal["recorded", "closed", "ran", "known"]
 """What became of an imported id.

@@ -12,12 +12,12 @@ from webhook_inbox.model.signals import Occurrence
 from webhook_inbox.processor.signals import Signaller
 from webhook_inbox.runtime.parallel import fan_out
 from webhook_inbox.runtime.services import Services
-from webhook_inbox.tools.admin import events
+from webhook_inbox.tools.admin import describe, events
 
 
 def may_get_new_jobs(to_replay: Sequence[EventJobs]) -> bool:
     """Whether a replay that names no handler would route some of these events afresh, as it does unhandled ones."""
-    return any(event.is_plain and not events.attempts(event) for event in to_replay)
+    return any(event.is_plain and not describe.attempts(event) for event in to_replay)
 
 
 def record(services: Services, app: App, handler: str | None, to_replay: Sequence[EventJobs]) -> None:

@@ -14,7 +14,7 @@ from webhook_inbox.errors import ConfigError, InboxError
 from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.model.job import Job
 from webhook_inbox.model.replay import replayable, why_not_replay
-from webhook_inbox.tools.admin import audit, bulk, changes, events, handlers, scheduled, stored_signals
+from webhook_inbox.tools.admin import audit, bulk, changes, describe, events, handlers, scheduled, stored_signals
 from webhook_inbox.tools.admin.bulk import Apply
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
@@ -87,7 +87,7 @@ class _Change:
         done = f"Would {self._verb}" if self.dry_run else f"{self._verb.title()}ed"
         jobs = f" for {', '.join(touched)}" if not event.is_plain or self.selection.handler else ""
         whose = f" of {record.tenant}" if record.tenant else ""
-        output.result(self._as_json, events.summary(event), f"{done} {record.source} {record.id}{whose}{jobs}.")
+        output.result(self._as_json, describe.summary(event), f"{done} {record.source} {record.id}{whose}{jobs}.")
 
     def agreed(self, found: list[EventJobs], left_out: list[tuple[EventJobs, str]]) -> bool:
         """Show what would change, and return whether to go on. Raise if the operator says no."""
@@ -281,6 +281,6 @@ def pull(target: Target, as_json: bool, source: str, event_id: str, tenant: str 
         output.note(f"Its payload is {record.loss}, so the copy is too.", "yellow")
     output.result(
         as_json,
-        events.summary(EventJobs.new(copied)),
+        describe.summary(EventJobs.new(copied)),
         f"Copied {source} {event_id} into `inbox dev`, which runs it now.",
     )

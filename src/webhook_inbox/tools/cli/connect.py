@@ -20,7 +20,7 @@ from webhook_inbox.receiver.candidates import Candidates, candidates_key
 from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders import Key
 from webhook_inbox.senders.declare import catalogue
-from webhook_inbox.tools.admin import events
+from webhook_inbox.tools.admin import describe, events
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import catch_up, options, output
 from webhook_inbox.tools.cli.keys import ask_for_key, count_waiting, in_quarantine, store
@@ -64,7 +64,7 @@ def connect(target: Target, as_json: bool, source: str, timeout: float) -> None:
             f"then run {target.command(f'connect {source}')} again."
         )
     text = f"Connected: {source} received {event.record.type or 'an event'} {event.record.id}."
-    output.result(as_json, events.summary(event), text)
+    output.result(as_json, describe.summary(event), text)
     catch_up.offer(target, configured)
 
 

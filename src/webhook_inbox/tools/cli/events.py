@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from webhook_inbox.model.event_jobs import EventJobs
 from webhook_inbox.model.statuses import UNFINISHED
 from webhook_inbox.runtime.services import Services
-from webhook_inbox.tools.admin import events
+from webhook_inbox.tools.admin import describe, events
 from webhook_inbox.tools.admin.audit import AuditRow, entries
 from webhook_inbox.tools.admin.events import Selection, matches, read, timeline
 from webhook_inbox.tools.admin.target import Target
@@ -43,7 +43,14 @@ def _status(status: str) -> Cell:
 def row(event: EventJobs) -> list[Cell]:
     record = event.record
     received = (when(iso(record.received_at)), "dim")
-    return [received, record.source, record.id, record.type or "-", _status(event.status), str(events.attempts(event))]
+    return [
+        received,
+        record.source,
+        record.id,
+        record.type or "-",
+        _status(event.status),
+        str(describe.attempts(event)),
+    ]
 
 
 def _jobs(event: EventJobs) -> str:
@@ -57,7 +64,7 @@ def _tenant(event: EventJobs) -> str:
     return event.record.tenant or ""
 
 
-_EXTRA_COLUMNS = {"Tenant": _tenant, "Jobs": _jobs, "Reason": events.flow_reason}
+_EXTRA_COLUMNS = {"Tenant": _tenant, "Jobs": _jobs, "Reason": describe.flow_reason}
 
 
 def tabulate(found: Sequence[EventJobs], *, err: bool = False) -> None:
@@ -84,7 +91,7 @@ def list_events(target: Target, as_json: bool, limit: int, **filters: Any) -> No
     found = list(islice(events.select(target.services, selection, limit + 1), limit + 1))
     if as_json:
         for event in found[:limit]:
-            output.emit(events.summary(event))
+            output.emit(describe.summary(event))
     else:
         tabulate(found[:limit])
     if len(found) > limit:
@@ -162,7 +169,7 @@ def tail(target: Target, as_json: bool, **filters: Any) -> None:
         while True:
             for event in changed:
                 if as_json:
-                    output.emit(events.summary(event))
+                    output.emit(describe.summary(event))
                 else:
                     output.say(*row(event), *filter(None, (cell(event) for cell in _EXTRA_COLUMNS.values())))
             time.sleep(_LOOK_EVERY)
@@ -179,7 +186,7 @@ def show(target: Target, as_json: bool, source: str, event_id: str, body: bool, 
     if body and as_json:
         raise click.UsageError("--body writes the payload as it is stored, so it cannot be used with --json.")
     event = events.find(target.services, source, event_id, tenant)
-    details = events.details(event, target.services.clock())
+    details = describe.details(event, target.services.clock())
     if body:
         _write_body(events.payload_of(target.services, event.record))
     elif as_json:

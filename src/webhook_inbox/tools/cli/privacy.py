@@ -14,7 +14,7 @@ from webhook_inbox import payload
 from webhook_inbox.model.tenants import checked_name
 from webhook_inbox.payload.forms import as_json_value
 from webhook_inbox.tenants.registry import request_for
-from webhook_inbox.tools.admin import audit, erasure, events, privacy, quarantine, tenants
+from webhook_inbox.tools.admin import audit, describe, erasure, events, privacy, quarantine, tenants
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
 from webhook_inbox.tools.cli.events import row
@@ -111,7 +111,7 @@ def export(target: Target, as_json: bool, **whose: Any) -> None:
     """It prints each event as a line of JSON, with its payload. --matching reads the whole table and bucket."""
     exported, found = 0, _search(target, **whose)
     for record, body in privacy.export(target.services, found):
-        about = events.details(events.with_jobs(target.services, record), target.services.clock())
+        about = describe.details(events.with_jobs(target.services, record), target.services.clock())
         about["matched"] = found.matched[record.pk]
         output.emit(about | _body_field(body) | _contents(record.content_type, body or b""))
         exported += 1

@@ -12,7 +12,7 @@ from webhook_inbox.model.item import digest
 from webhook_inbox.model.replay import replayable, why_not_replay
 from webhook_inbox.payload.json_body import text_of
 from webhook_inbox.runtime.scheduler import is_paused
-from webhook_inbox.tools.admin import audit, changes, events, tenants
+from webhook_inbox.tools.admin import audit, changes, describe, events, tenants
 from webhook_inbox.tools.admin.status import load_problem
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.console.connection import Routes
@@ -36,7 +36,7 @@ class Decision(Named):
 def event(target: Target, query: Query) -> dict[str, Any]:
     found, now = _find(target, read(query, Named)), target.services.clock()
     body, pauses = target.services.store.body(found.record), changes.paused(target.services)
-    details, results = events.details(found, now), events.step_results(found)
+    details, results = describe.details(found, now), describe.step_results(found)
     for name, job in details["jobs"].items():
         job |= _choices(found, now, name) | {"paused": is_paused(pauses, found.record.source, name)}
     return {
@@ -44,7 +44,7 @@ def event(target: Target, query: Query) -> dict[str, Any]:
         **_choices(found, now),
         "key": found.record.pk,
         "tenant_paused": tenants.is_paused(target.services, found.record.source, found.record.tenant),
-        "flow_reason": events.flow_reason(found),
+        "flow_reason": describe.flow_reason(found),
         "handlers_load": load_problem(target) is None,
         # JSON goes to the page as text, since JavaScript would round its numbers.
         "steps": results,

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from webhook_inbox.model.event_jobs import EventJobs
-from webhook_inbox.tools.admin import audit, events
+from webhook_inbox.tools.admin import audit, describe, events
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.console.queries import LONGEST_LIST, Filters, OfTenant, Page, Query, read
 
@@ -38,8 +38,8 @@ def rows(target: Target, query: Query) -> list[dict[str, Any]]:
 
 def row(event: EventJobs) -> dict[str, Any]:
     place = {"key": event.record.pk, "order": event.record.received_at}
-    asides = {"next_attempt_at": events.next_attempt_at(event), "flow_reason": events.flow_reason(event)}
-    return events.summary(event) | place | asides
+    asides = {"next_attempt_at": describe.next_attempt_at(event), "flow_reason": describe.flow_reason(event)}
+    return describe.summary(event) | place | asides
 
 
 def changes(target: Target, query: Query) -> dict[str, Any]:

@@ -32,7 +32,7 @@ from webhook_inbox.senders import Delivery, Key, Refused, Reply, Sender
 from webhook_inbox.senders.compose import samples
 from webhook_inbox.senders.compose.stand_ins import PRIVATE_PART, local_certificates
 from webhook_inbox.senders.verify.keys import generate_key
-from webhook_inbox.tools.admin import changes, events, handlers, stored_signals, tenants
+from webhook_inbox.tools.admin import changes, describe, events, handlers, stored_signals, tenants
 from webhook_inbox.tools.local import emulator, local_keys
 from webhook_inbox.tools.local.engine import Engine
 from webhook_inbox.tools.local.resources import TemplateVariables, create_stand_ins
@@ -107,7 +107,7 @@ class StoredEvent:
     @classmethod
     def of(cls, event: EventJobs) -> Self:
         record, jobs = event.record, {name: StoredJob.of(job) for name, job in event.jobs.items()}
-        leading = vars(jobs[events.leading_job(event).handler])
+        leading = vars(jobs[describe.leading_job(event).handler])
         return cls(
             record.source,
             record.id,
