@@ -281,7 +281,7 @@ def sources_of(services: Services, state: WatchdogState, selection: Selection) -
     """Return the sources that can have selected events. Raise ConfigError for an unknown one."""
     sources = _sources(services, state, selection.source)
     if selection.tenant:
-        return tenants.sources_with(services, selection.source)
+        return tenants.sources_with(services, selection.source, state)
     return sources
 
 

@@ -29,9 +29,10 @@ from webhook_inbox.units import DAY, iso
 _REFUSED_FOR = DAY
 
 
-def sources_with(services: Services, only: str | None) -> list[str]:
+def sources_with(services: Services, only: str | None, state: WatchdogState | None = None) -> list[str]:
     """Return the sources in which to look for a tenant, including any that had tenants earlier."""
-    sources = services.config.with_tenants(services.table.load(WatchdogState()).with_tenants)
+    state = state or services.table.load(WatchdogState())
+    sources = services.config.with_tenants(state.with_tenants)
     if found := [name for name in sources if only in (None, name)]:
         return found
     lack = f'Source "{only}" has no tenants' if only else "No source has tenants"
