@@ -151,7 +151,7 @@ class Config(Struct, frozen=True, kw_only=True):
 
     @property
     def has_tenants(self) -> bool:
-        return any(source.tenants for source in self.sources.values())
+        return bool(self.with_tenants())
 
     def digest(self) -> str:
         """Return a hash of the configuration, by which a deployed one is compared with the local one."""

@@ -65,7 +65,7 @@ def _health(target: Target, _: Query) -> dict[str, Any]:
     return msgspec.structs.asdict(status.of_target(target)) | {
         "stack": stack.name,
         "option": stack.option,
-        "with_tenants": [name for name, source in target.services.config.sources.items() if source.tenants],
+        "with_tenants": target.services.config.with_tenants(),
         "counted_up_to": queue_stats.COUNTED_UP_TO,
     }
 

@@ -47,7 +47,7 @@ def check(app: App, config: Config, environments: Collection[Config] = ()) -> No
 
 def _rates_without_tenants(app: App, config: Config) -> Iterator[str]:
     """A handler's routes share its `tenant_rate`, so it is enough that one of their sources has tenants."""
-    with_tenants = {name for name, source in config.sources.items() if source.tenants}
+    with_tenants = config.with_tenants()
     in_use = {route.limits_key for route in app.routes if route.source in with_tenants}
     for route in app.routes:
         if app.limits_of(route).tenant_interval and route.limits_key not in in_use:
