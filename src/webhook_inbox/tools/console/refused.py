@@ -69,11 +69,9 @@ def _unexpired(services: Services, keys: Iterable[str]) -> list[str]:
 
 def retry(target: Target, query: Query) -> dict[str, int]:
     services, seen = target.services, read(query, Seen)
-    source, passed = services.config.source(seen.source), list[None]()
-    try:
-        retried = quarantine.retry(services, source, tenant=seen.tenant, on_passed=lambda: passed.append(None))
-    finally:
-        _record(target, "quarantine retry", seen, len(passed))
+    source = services.config.source(seen.source)
+    with audit.counting(target, "quarantine retry", source=seen.source, tenant=seen.tenant, via="console") as passed:
+        retried = quarantine.retry(services, source, tenant=seen.tenant, on_passed=passed)
     gone = max(0, seen.waiting - sum(retried))
     in_all = quarantine.recovered_earlier(services, source, seen.tenant) if gone else 0
     return retried._asdict() | {"gone": gone, "in_all": in_all}
@@ -85,15 +83,11 @@ def clear(target: Target, query: Query) -> dict[str, int]:
     keys = stored()
     if len(_unexpired(services, keys)) > seen.waiting:
         raise InboxError("Nothing was deleted, because more requests have been refused since you looked.")
-    try:
-        quarantine.remove(services, keys)
-    except AWS_ERRORS:
-        _record(target, "quarantine clear", seen, len(set(keys).difference(stored())))
-        raise
-    _record(target, "quarantine clear", seen, len(keys))
+    with audit.counting(target, "quarantine clear", source=seen.source, tenant=seen.tenant, via="console") as deleted:
+        try:
+            quarantine.remove(services, keys)
+        except AWS_ERRORS:  # Requests are deleted in parallel, so only a new listing shows how many are gone.
+            deleted(len(set(keys).difference(stored())))
+            raise
+        deleted(len(keys))
     return {"deleted": len(keys)}
-
-
-def _record(target: Target, command: str, scope: OfSource, count: int) -> None:
-    if count:
-        audit.record(target, command, count, source=scope.source, tenant=scope.tenant, via="console")
