@@ -5,7 +5,7 @@ import click
 from webhook_inbox.alerts.checks.sources import some_of
 from webhook_inbox.alerts.queue_stats import COUNTED_UP_TO
 from webhook_inbox.runtime.scheduler import pause_name
-from webhook_inbox.tools.admin import audit, changes, handlers, tenants
+from webhook_inbox.tools.admin import changes, handlers, pauses, tenants
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.cli import options, output
 
@@ -25,8 +25,7 @@ def pause(target: Target, as_json: bool, source: str, handler: str | None, tenan
     if handler is not None:
         _check_handler(target, source, handler)
     state = f"Nothing to pause: {_title(source, handler)} is paused already."
-    if changes.pause(target.services, source, handler):
-        audit.record(target, "pause", 1, source=source, name=handler)
+    if pauses.pause(target, source, handler=handler):
         state = f"Paused {_title(source, handler)}."
     held = "Its jobs wait" if handler else "Its events are stored, and wait"
     text = f"{state} {held} for {_resume_command(target, source, handler)}."
@@ -47,8 +46,7 @@ def resume(target: Target, as_json: bool, source: str, handler: str | None, tena
     before = changes.paused(target.services)
     if handler is not None and not (handler and pause_name(source, handler) in before):
         _check_handler(target, source, handler)
-    if was_paused := changes.resume(target.services, source, handler):
-        audit.record(target, "resume", 1, source=source, name=handler)
+    was_paused = pauses.resume(target, source, handler=handler)
     if handler and source in before:
         text = f"{source} itself is paused, so the jobs of {handler} still wait for {_resume_command(target, source)}."
     elif not was_paused:
@@ -71,8 +69,7 @@ def _refuse_both(handler: str | None, tenant: str | None) -> None:
 
 def _pause_tenant(target: Target, as_json: bool, source: str, tenant: str) -> None:
     state = f"Nothing to pause: tenant {tenant} of {source} is paused already."
-    if tenants.pause(target.services, source, tenant):
-        audit.record(target, "pause", 1, source=source, tenant=tenant)
+    if pauses.pause(target, source, tenant=tenant):
         state = f"Paused tenant {tenant} of {source}."
     resume = target.command(f"resume {source} --tenant {tenant}")
     text = f"{state} Its events are stored, and wait for {resume}."
@@ -81,8 +78,7 @@ def _pause_tenant(target: Target, as_json: bool, source: str, tenant: str) -> No
 
 def _resume_tenant(target: Target, as_json: bool, source: str, tenant: str) -> None:
     text = f"Nothing to resume: tenant {tenant} of {source} is not paused."
-    if tenants.resume(target.services, source, tenant):
-        audit.record(target, "resume", 1, source=source, tenant=tenant)
+    if pauses.resume(target, source, tenant=tenant):
         text = f"Resumed tenant {tenant} of {source}. The events that were held run now, oldest first."
     is_held = source in changes.paused(target.services)
     if is_held:

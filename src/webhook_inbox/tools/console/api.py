@@ -12,7 +12,7 @@ import msgspec
 from webhook_inbox.alerts import queue_stats
 from webhook_inbox.api.app import App
 from webhook_inbox.errors import ConfigError
-from webhook_inbox.tools.admin import audit, changes, handlers, status, tenants
+from webhook_inbox.tools.admin import changes, handlers, pauses, status
 from webhook_inbox.tools.admin.target import Target
 from webhook_inbox.tools.console import detail, figures, listing, refused
 from webhook_inbox.tools.console.bulk import BulkChanges
@@ -85,24 +85,14 @@ def _handlers_of(routes: Routes, target: Target, query: Query) -> list[str]:
 
 
 def _pause(routes: Routes, target: Target, query: Query) -> dict[str, bool]:
-    services, scope = target.services, read(query, Scope)
+    scope = read(query, Scope)
     if scope.handler:
         handlers.check_name(routes.of(target), scope.handler, scope.source)
-    if scope.tenant:
-        changed = tenants.pause(services, scope.source, scope.tenant)
-    else:
-        changed = changes.pause(services, scope.source, scope.handler)
-    if changed:
-        audit.record(target, "pause", 1, source=scope.source, name=scope.handler, tenant=scope.tenant, via="console")
+    changed = pauses.pause(target, scope.source, handler=scope.handler, tenant=scope.tenant, via="console")
     return {"changed": changed}
 
 
 def _resume(target: Target, query: Query) -> dict[str, bool]:
-    services, scope = target.services, read(query, Scope)
-    if scope.tenant:
-        changed = tenants.resume(services, scope.source, scope.tenant)
-    else:
-        changed = changes.resume(services, scope.source, scope.handler)
-    if changed:
-        audit.record(target, "resume", 1, source=scope.source, name=scope.handler, tenant=scope.tenant, via="console")
-    return {"changed": changed, "source_paused": scope.source in changes.paused(services)}
+    scope = read(query, Scope)
+    changed = pauses.resume(target, scope.source, handler=scope.handler, tenant=scope.tenant, via="console")
+    return {"changed": changed, "source_paused": scope.source in changes.paused(target.services)}
