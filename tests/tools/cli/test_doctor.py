@@ -1,4 +1,5 @@
 import json
+import tomllib
 
 import pytest
 from botocore.awsrequest import AWSResponse
@@ -6,6 +7,7 @@ from msgspec.structs import replace
 
 from tests.support import SHOP, failing, instead_of_emulator, minutes, send
 from webhook_inbox import PermanentError
+from webhook_inbox.config import inbox_toml
 from webhook_inbox.senders import Reply
 from webhook_inbox.tools.admin.account import subnets_without_sqs
 from webhook_inbox.tools.project import distribution, inspection
@@ -129,6 +131,24 @@ def test_a_source_that_has_left_the_file_is_reported_with_its_events_and_key(inb
 
     for words in ("inbox.toml, or its library, differs", "inbox discard --source shop", "inbox secret retire shop"):
         assert words in details
+
+
+def test_a_source_that_was_switched_to_own_keys_is_reported_until_its_old_key_is_retired(inbox, doctor, run):
+    switched = TOML + 'tenants = "own-keys"\n[sources.new]\nsender = "github"\ntenants = "own-keys"\n'
+    inbox.engine.configure(inbox_toml.read(tomllib.loads(switched))["default"])
+    run("secret", "set", "spare", "--tenant", "acme", input="acmes-secret")
+    minutes(inbox, 1)
+
+    [(check, verdict, detail)] = doctor(0)
+
+    assert (check, verdict) == ("secrets", "warning")
+    for words in ("spare still has a key", "answers 404", "Switch it back", "`inbox secret retire spare --force"):
+        assert words in detail
+
+    run("secret", "retire", "spare", "--force")
+
+    assert doctor(0) == []
+    assert inbox.client.tenants("spare").names() == ["acme"]
 
 
 def test_an_operator_who_may_not_read_secrets_gets_the_other_checks(inbox, doctor):

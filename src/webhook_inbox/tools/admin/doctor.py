@@ -186,6 +186,22 @@ def _secrets(target: Target) -> _Findings:
         yield "problem", f"{name} has no usable key, so it answers 503. Run {target.command(f'secret set {name}')}."
     if not missing:
         yield "ok", "Every source has a key."
+    yield from _switched_to_own_keys(target)
+
+
+def _switched_to_own_keys(target: Target) -> _Findings:
+    """No command gives a key to a source whose tenants have their own, so such a key dates from before a switch."""
+    keys = target.services.signing_keys()
+    for name, source in target.services.config.sources.items():
+        if source.has_tenant_keys and keys.get(name):
+            retire = target.command(f"secret retire {name} --force")
+            yield (
+                "warning",
+                f'{name} still has a key from before it was switched to tenants = "own-keys", and its old URL now '
+                "answers 404. Switch it back in inbox.toml, add a new source for the tenants beside it, and deploy. "
+                f"If the sender no longer uses the old URL, run {retire} once for each old key. "
+                "The tenants keep their keys.",
+            )
 
 
 def _canary(target: Target) -> _Findings:
