@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from tests.model import samples
 from tests.senders.endpoint import Endpoint, with_headers
 from tests.support import failing, minutes, stored
+from webhook_inbox import App
 from webhook_inbox.errors import ConfigError
 from webhook_inbox.model import retention
 from webhook_inbox.runtime import ingestion
@@ -26,6 +27,9 @@ id = "body:id"
 [sources.trusted]
 sender = "stripe"
 unique_id = true
+[sources.apps]
+sender = "stripe"
+tenants = "shared-key"
 [sources.code]
 sender = "github"
 [sources.mail]
@@ -160,3 +164,33 @@ def test_times_tell_two_events_apart_only_if_both_have_one(inbox, times):
 
 def test_an_event_without_a_time_gets_only_its_type_added_to_its_id(inbox):
     assert ingestion.longer_id(inbox.engine.config.source("timed").sender, samples.event(type="paid")) == "e1:paid"
+
+
+@pytest.mark.parametrize("handlers", [["default"], ["default", "crm"]])
+def test_a_later_event_stops_its_repeats_for_30_days_of_its_own(inbox, handlers):
+    app, ran = App(), []
+    for name in handlers:
+        app.on("shop", name=name)(lambda event: ran.append(event.type))
+    inbox.use(app)
+    inbox.send("shop", "created", id="1")
+    inbox.advance("29d")
+    inbox.send("shop", "paid", id="1")
+
+    inbox.advance("29d")
+    inbox.send("shop", "paid", id="1")
+
+    assert ran.count("paid") == len(handlers)
+    assert stored(inbox, "shop", "1").record.body is None
+    inbox.advance("2d")
+    assert ids(inbox) == []
+
+
+def test_a_tenants_event_stops_its_repeats_for_30_days_though_another_tenant_had_its_id(inbox):
+    app, ran = App(), []
+    app.on("apps")(lambda event: ran.append((event.tenant, event.id)))
+    inbox.use(app)
+    for tenant, type in [("a", "created"), ("b", "created"), ("b", "paid"), ("b", "paid")]:
+        inbox.send("apps", type, id="1", tenant=tenant)
+        inbox.advance("29d")
+
+    assert ran == [("a", "1"), ("b", "1"), ("b", "1:sandbox.paid")]

@@ -25,6 +25,8 @@ class EventRecord(Item, frozen=True, kw_only=True, tag="event"):
     """None if the source had no tenants when the event arrived, and empty if it had but the event names none."""
     key_has_tenant: bool = False
     """Whether `pk` comes from the tenant too. It does if the tenant has its own keys, or another tenant had the id."""
+    displaced_by: tuple[str, ...] = ()
+    """The `pk` of each other event that had this one's id first. A repeat finds this event only by way of those."""
     origin: Origin = "delivery"
     key_id: str = ""
     """The id of the key that verified the event's delivery."""
@@ -46,6 +48,8 @@ class EventRecord(Item, frozen=True, kw_only=True, tag="event"):
     payload_until: float | None = None
     awaited_until: float = 0
     """Until when the event stays whole for jobs that wait for it, if its `mask` or `retention` would not let it."""
+    remembered_until: float = 0
+    """Until when the item stays for the sake of the events that it has displaced. Its payload does not."""
     cleanup_at: float | None = None
     """When the watchdog must mask the payload or delete it."""
 

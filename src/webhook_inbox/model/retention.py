@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from webhook_inbox.model import lifecycle
 from webhook_inbox.model.event import EventRecord, PayloadLoss
 from webhook_inbox.model.job import Job
+from webhook_inbox.model.statuses import OPEN
 from webhook_inbox.units import DAY
 
 # A finished event stops duplicates for this long. Adyen retries for 30 days, and Stripe lets users resend for as long.
@@ -36,6 +37,17 @@ def keep_for_waiting_jobs(record: EventRecord, now: float, until: float) -> Even
     if record.payload_until is None:
         return record
     return start_whole(record, now, record.payload_until - now, max(until, record.cleanup_at or 0))
+
+
+def remember(record: EventRecord, now: float, until: float) -> EventRecord | None:
+    """Keep the item `until` then. If the event has not finished, the write that ends it does the rest."""
+    if until <= record.remembered_until:
+        return None
+    record = replace(record, remembered_until=until)
+    if record.status in OPEN:
+        return record
+    kept = _schedule_cleanup(record, now)
+    return replace(kept, cleanup_at=record.cleanup_at or kept.cleanup_at)
 
 
 def is_due_for_cleanup(record: EventRecord, now: float) -> bool:
@@ -84,7 +96,7 @@ def as_of(record: EventRecord, now: float) -> EventRecord:
 def _schedule_cleanup(record: EventRecord, now: float) -> EventRecord:
     """Leave an ordinary event to DynamoDB's TTL. The watchdog removes a payload that must go sooner, or is in S3."""
     record = as_of(record, now)
-    item_until = (record.finished_at or now) + REMEMBERED_FOR
+    item_until = max((record.finished_at or now) + REMEMBERED_FOR, record.remembered_until)
     cleanup_at = None
     if record.trash:
         cleanup_at = now

@@ -11,6 +11,7 @@ from webhook_inbox.aws.dynamodb import attributes
 from webhook_inbox.chunks import chunks
 from webhook_inbox.config import CANARY
 from webhook_inbox.model import lifecycle
+from webhook_inbox.model.event import EventRecord
 from webhook_inbox.model.job import Job
 from webhook_inbox.model.statuses import STARTABLE
 from webhook_inbox.processor.attempt import LEASE_MARGIN
@@ -52,6 +53,7 @@ class StreamReader:
                 for_queue.append(job)
             elif not is_in_hand(job):
                 fresh.append(job)
+        fresh = self._with_first_copies_remembered(fresh)
         for routed in self._without_held(self._router.route(self._signalled(fresh), self._expects_to_run)):
             if self._may_run_here(routed):
                 here.append(routed)
@@ -67,6 +69,17 @@ class StreamReader:
             if image.get("status", {}).get("S") in STARTABLE:
                 with self._writers.logging_errors():
                     yield attributes.decode(Job, image)
+
+    def _with_first_copies_remembered(self, jobs: list[Job]) -> list[Job]:
+        """Leave out a job for which that fails, so that the watchdog brings it here again."""
+
+        def remember(record: EventRecord) -> str:
+            self._services.store.remember_first_copies(record)
+            return record.pk
+
+        displaced = {job.pk: job.folded_into for job in jobs if job.folded_into and job.folded_into.displaced_by}
+        failed = displaced.keys() - self._writers.each(remember, displaced.values())
+        return [job for job in jobs if job.pk not in failed]
 
     def _signalled(self, jobs: list[Job]) -> list[Job]:
         """Give the signals of new and replayed events, before any job of the batch is paused or run.

@@ -134,7 +134,7 @@ def _admit(services: Services, incoming: IncomingEvent, *, may_refuse: bool) -> 
     if may_refuse:
         raise Refused("id_reused")
     services.telemetry.log("id reused by another event", source=record.source, id=record.id)
-    record, first = _add(services, _under_id(record, longer_id(sender, record)), incoming.ready_at)
+    record, first = _add(services, _under_id(_displaced(record), longer_id(sender, record)), incoming.ready_at)
     return _Admitted(record.id, (first or record).tenant, is_new=first is None)
 
 
@@ -156,7 +156,11 @@ def locate(services: Services, record: EventRecord) -> EventRecord:
 
 
 def _under_tenant(record: EventRecord) -> EventRecord:
-    return _under_id(replace(record, key_has_tenant=True), record.id)
+    return _under_id(replace(_displaced(record), key_has_tenant=True), record.id)
+
+
+def _displaced(record: EventRecord) -> EventRecord:
+    return replace(record, displaced_by=(*record.displaced_by, record.pk))
 
 
 def is_another_tenants(tenant: str | None, first: EventRecord) -> bool:

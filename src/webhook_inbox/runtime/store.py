@@ -106,6 +106,12 @@ class Store:
 
         return self.table.change_event(event, with_jobs)
 
+    def remember_first_copies(self, record: EventRecord) -> None:
+        """Keep the events that displaced this one for as long as it must stop duplicates."""
+        until = record.received_at + retention.REMEMBERED_FOR
+        for pk in record.displaced_by:
+            self.change_record(self.table.event(pk), lambda first: retention.remember(first, self.clock(), until))
+
     def clean(self, event: EventJobs) -> None:
         """Physically remove what the event no longer keeps.
 
