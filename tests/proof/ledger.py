@@ -98,6 +98,7 @@ class Ledger:
         self.broken, self.counts = [], Counter()
         self._claims, self._running, self._effects = {}, defaultdict(list), defaultdict(list)
         self._applied, self._erased_customers, self._by_plain_pk, self._to_be_erased = {}, set(), {}, []
+        self._step_keys = {}
         self.removed = set()
         """The source and name of each tenant that has ever been removed."""
         world.observers.append(self._written)
@@ -170,10 +171,11 @@ class Ledger:
         route = self._world.app.route(job.source, job.type, job.handler)
         return route and route.entity
 
-    def effect(self, fact, handler, name):
+    def effect(self, fact, handler, name, idempotency_key):
         """A step may repeat only if a fault struck an invocation that ran it."""
         self.counts[f"runs of the step {name}"] += 1
         subject = (fact.pk, handler) if name == "note" else fact.object
+        self.require(self._step_keys.setdefault(idempotency_key, subject) == subject, "two steps had one key", subject)
         excused = name == "note" and (fact.steps_forgotten or bool(fact.may_end))
         self._effects[subject].append((self._clock.process, excused))
         if name == "note" and (job := self.jobs[fact.pk].get(handler)):
@@ -214,7 +216,7 @@ class Ledger:
         if isinstance(item, EventRecord):
             kept = item.body or item.s3_key
         else:
-            kept = item and (item.steps or any(each.error for each in item.history))
+            kept = item and (item.steps or any(each.error or each.note for each in item.history))
         self.require(not kept, "not erased", item)
 
     def _written(self, old, new):
@@ -296,6 +298,8 @@ class Ledger:
     def _job_changed(self, fact, before, job, writer):
         if before.ends_alone and job == replace(before, rev=job.rev, ends_alone=False):
             return  # Another of the event's jobs has ended.
+        if job == replace(before, rev=job.rev, expires=job.expires, folded_into=job.folded_into):
+            return  # Only the job's event has changed.
         change, statuses = (before, job.status, writer.role), (before.status, job.status)
         self.require(job.status == before.status or statuses in _BY_ANYONE, "a change that the manual lacks", change)
         if writer.role == "operator" and job.replayed_at != before.replayed_at:

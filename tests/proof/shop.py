@@ -11,12 +11,13 @@ from base64 import b64encode
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, partial
+from typing import Any
 
 from tests.proof import tenancy
 from tests.proof.ledger import CARD, Fact, Ledger
 from tests.proof.scheduler import HandlersPool
 from tests.proof.world import MISHAPS, STACK, World
-from webhook_inbox import App, Match, PermanentError, Retry, RetryLater, units
+from webhook_inbox import App, Event, Match, PermanentError, Retry, RetryLater, units
 from webhook_inbox.aws.secrets_manager import Secret
 from webhook_inbox.config import inbox_toml
 from webhook_inbox.errors import InboxError
@@ -119,7 +120,11 @@ class Shop:
     def _handler(self, name, is_async):
         """Each processor reads its handlers' signatures as it starts, and a stated one is quick to read."""
         handler = partial(self._handle_async if is_async else self._handle, name)
-        handler.__signature__ = inspect.signature(handler)
+        annotation = (
+            Event[dict[str, Any]] if name == "mirror" else Event
+        )  # One handler's payloads pass through pydantic.
+        event = inspect.Parameter("event", inspect.Parameter.POSITIONAL_ONLY, annotation=annotation)
+        handler.__signature__ = inspect.Signature([event])
         return handler
 
     # The senders
@@ -185,6 +190,7 @@ class Shop:
     @contextmanager
     def _running(self, event, handler):
         self.ledger.require(_wrapped.get() is event, "ran outside `around`", event.id)
+        event.note(event.data["customer"])
         with self.ledger.running(event, handler) as fact:
             yield fact
 
@@ -253,14 +259,14 @@ class Shop:
         with self.ledger.working(event, handler):
             self.world.clock.sleep(60)
 
-    def _effect(self, fact, handler, name):
-        self.ledger.effect(fact, handler, name)
+    def _effect(self, fact, handler, name, idempotency_key):
+        self.ledger.effect(fact, handler, name, idempotency_key)
         self.world.clock.sleep(0.2)
         return fact.payload["customer"] if name == "note" else "sent"
 
-    async def _effect_async(self, fact, handler, name):
+    async def _effect_async(self, fact, handler, name, idempotency_key):
         await asyncio.sleep(0.1)
-        return self._effect(fact, handler, name)
+        return self._effect(fact, handler, name, idempotency_key)
 
     # The operator
 
