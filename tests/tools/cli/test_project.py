@@ -8,6 +8,7 @@ import pytest
 
 from tests.deploy.shop import edit
 from tests.tools.cli.conftest import invoke
+from webhook_inbox.senders.declare import catalogue
 from webhook_inbox.tools.cli import main
 
 AT_IMPORT = """
@@ -108,6 +109,41 @@ def test_senders_lists_them_all_and_describes_one():
     assert {"stripe", "yapl"} <= {line["name"] for line in invoke("senders", "--json").lines}
     assert "Signing secret" in invoke("senders", "Stripe").stdout
     assert 'Did you mean "stripe"' in invoke("senders", "strpe", code=2).stderr
+
+
+def test_a_sender_keeps_its_released_fields_in_json_and_in_a_pipe():
+    released = ["name", "title", "algorithm", "secret", "steps", "evidence", "retries", "unsigned", "note"]
+    [github] = invoke("senders", "github", "--json").lines
+    piped = dict(line.split("\t") for line in invoke("senders", "github").stdout.splitlines())
+
+    assert list(github)[: len(released)] == released
+    assert (github["catch_up"], github["batch"], github["window"]) == (True, False, "")
+    assert github["tenant"] == "`body:installation.id`"
+    assert piped == {field: value for field, value in github.items() if value} | {"catch_up": "yes"}
+
+
+def test_a_terminal_shows_all_that_is_known_of_each_sender_within_its_width(terminal, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+
+    for sender in invoke("senders", "--json").lines:
+        shown = invoke("senders", sender["name"]).stdout
+        words = " ".join(shown.split())
+
+        del sender["steps"]
+        for text in (*sender.values(), *catalogue.entry(sender["name"]).steps):
+            assert isinstance(text, bool) or " ".join(text.split()) in words
+        assert ("A batch becomes separate events." in words) == sender["batch"]
+        assert ("Signs the URL Yes." in words) == sender["signs_url"]
+        assert ("Catch-up Built in" in words) == sender["catch_up"]
+        assert all(len(line) <= 80 or len(line[20:].split()) == 1 for line in shown.splitlines())
+
+
+def test_a_terminal_labels_a_senders_facts_in_plain_words(terminal):
+    words = " ".join(invoke("senders", "stripe").stdout.split())
+
+    for fact in ("Signing key Workbench", "Checked by HMAC-SHA256", "Window 5m", "Tenant field `body:account`"):
+        assert fact in words
+    assert "Not covered" not in words
 
 
 def test_senders_can_be_searched():
