@@ -31,6 +31,17 @@ def project(tmp_path, monkeypatch):
     return tmp_path / "shop"
 
 
+@pytest.mark.parametrize(
+    ("name", "effect", "opposite"), [("import", "do NOT run", "ingest"), ("ingest", "DO run", "import")]
+)
+def test_import_and_ingest_each_say_that_the_other_does_the_opposite(name, effect, opposite):
+    summary = " ".join(invoke(name, "--help").stdout.split("\n\n")[1].split())
+
+    assert effect in summary
+    assert f"use `inbox {opposite}`" in summary
+    assert summary in " ".join(invoke("--help").stdout.split())
+
+
 def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "webhook_inbox", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)

@@ -28,7 +28,10 @@ SECTIONS = {
         "tenants": ("tenants", "List and remove the tenants that have their own keys."),
         "handler-secret": ("keys", "Set, list and remove the secrets that your handlers read."),
         "alerts": ("alerts", "Send alarms and the watchdog's messages to a chat channel."),
-        "import": ("id_import", "Record the ids of events that another endpoint has handled, so that none runs here."),
+        "import": (
+            "id_import",
+            "Mark ids as handled elsewhere, so that their events do NOT run. To run missed events, use `inbox ingest`.",
+        ),
     },
     "Look": {
         "status": ("health", "Show the health of each source, and any problems."),
@@ -49,7 +52,10 @@ SECTIONS = {
         "resume": ("pauses", "End a pause, and run the events that arrived during it."),
         "quarantine": ("quarantine", "List the refused requests that were kept, verify them again, or delete them."),
         "catch-up": ("catch_up", "Ask the sender now for events that never arrived, and run them."),
-        "ingest": ("ingest", "Add missed events from a file that the sender exported, and run them."),
+        "ingest": (
+            "ingest",
+            "Add missed events from a file, so that they DO run. To stop events from running, use `inbox import`.",
+        ),
         "pull": ("changes", "Copy a deployed event into `inbox dev`, and run it there."),
     },
     "Personal data": {
