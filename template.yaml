@@ -2,7 +2,7 @@
 # keeps your edits. Set parameters in samconfig.toml, and keep the logical ids and outputs that are here.
 AWSTemplateFormatVersion: "2010-09-09"
 Transform: AWS::Serverless-2016-10-31
-Description: Webhook Inbox. Verifies, stores and processes webhooks, and alarms on silence.
+Description: Webhook Inbox. Verifies, stores and processes webhooks, and alerts on silence.
 
 Metadata:
   WebhookInbox:
@@ -14,7 +14,7 @@ Parameters:
     Type: String # No default, which would stand in unseen when `--parameter-overrides` replaces samconfig.toml's.
     AllowedPattern: "[A-Za-z0-9_-]+"
   AlarmEmail:
-    Description: Where alarms go. AWS first sends a link that must be confirmed.
+    Description: Where alerts go. AWS first sends a link that must be confirmed.
     Type: String
     Default: ""
     AllowedPattern: "|[^@\\s]+@[^@\\s]+"
@@ -75,11 +75,11 @@ Parameters:
     Type: CommaDelimitedList
     Default: ""
   KmsKeyArn:
-    Description: A customer-managed key for the tables, the bucket and the secrets.
+    Description: A customer-managed KMS key for the tables, the bucket and the secrets.
     Type: String
     Default: ""
     AllowedPattern: "|arn:[^:]+:kms:.+:key/.+"
-    ConstraintDescription: must be the ARN of a key, not of an alias
+    ConstraintDescription: must be the ARN of a KMS key, not of an alias
   DomainName:
     Description: A custom domain, such as hooks.example.com.
     Type: String
@@ -166,7 +166,7 @@ Resources:
   # ---- Storage ----
 
   Table:
-    # checkov:skip=CKV_AWS_119:Set KmsKeyArn for a key of your own.
+    # checkov:skip=CKV_AWS_119:Set KmsKeyArn for a KMS key of your own.
     Type: AWS::DynamoDB::Table
     Condition: OwnsTable
     DeletionPolicy: RetainExceptOnCreate
@@ -210,11 +210,11 @@ Resources:
       SSESpecification: !If
         - HasKey
         - {SSEEnabled: true, SSEType: KMS, KMSMasterKeyId: !Ref KmsKeyArn}
-        - !Ref AWS::NoValue # DynamoDB's own key
+        - !Ref AWS::NoValue # DynamoDB's own KMS key
 
   # Tenants' keys are not in the first table, because IAM cannot hide an item from those who read its stream.
   TenantTable:
-    # checkov:skip=CKV_AWS_119:Set KmsKeyArn for a key of your own.
+    # checkov:skip=CKV_AWS_119:Set KmsKeyArn for a KMS key of your own.
     Type: AWS::DynamoDB::Table
     Condition: OwnsTenantTable
     DeletionPolicy: RetainExceptOnCreate
@@ -285,7 +285,7 @@ Resources:
               NotIpAddress: {aws:SourceIp: 127.0.0.1/32} # Only an emulator sees this address.
 
   RunQueue:
-    # checkov:skip=CKV_AWS_27:A message holds only a job's key, so SQS's own key is enough.
+    # checkov:skip=CKV_AWS_27:A message holds only a job's id, so SQS's own KMS key is enough.
     Type: AWS::SQS::Queue
     Properties:
       # No dead-letter queue: the table counts attempts, and the watchdog queues a lost job again.
@@ -526,7 +526,7 @@ Resources:
           INBOX_CANARY_KEY: !Ref CanarySecret
 
   ReceiverLog:
-    # checkov:skip=CKV_AWS_158:Logs hold identifiers, never payloads or secrets.
+    # checkov:skip=CKV_AWS_158:Logs hold identifiers, never payloads, keys or secrets.
     Type: AWS::Logs::LogGroup
     Properties:
       LogGroupName: !Sub /webhook-inbox/${AWS::StackName}/receiver
@@ -547,7 +547,7 @@ Resources:
               - Effect: Allow
                 Action: dynamodb:PutItem
                 Resource: !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${AWS::StackName}.events*
-                Condition: # Do not limit dynamodb:ReturnValues. Every put asks for the item that has its key.
+                Condition: # Do not limit dynamodb:ReturnValues. Every put asks for the item that has its primary key.
                   ForAllValues:StringLike: {dynamodb:LeadingKeys: ["event#*"]}
               - Effect: Allow
                 Action: dynamodb:UpdateItem
@@ -618,7 +618,7 @@ Resources:
         MaximumConcurrency: !If [IsAws, !Ref QueueConcurrency, 5]
 
   ProcessorLog:
-    # checkov:skip=CKV_AWS_158:Logs hold identifiers, never payloads or secrets.
+    # checkov:skip=CKV_AWS_158:Logs hold identifiers, never payloads, keys or secrets.
     Type: AWS::Logs::LogGroup
     Properties:
       LogGroupName: !Sub /webhook-inbox/${AWS::StackName}/processor
@@ -733,7 +733,7 @@ Resources:
           Properties: {Schedule: rate(1 minute)}
 
   WatchdogLog:
-    # checkov:skip=CKV_AWS_158:Logs hold identifiers, never payloads or secrets.
+    # checkov:skip=CKV_AWS_158:Logs hold identifiers, never payloads, keys or secrets.
     Type: AWS::Logs::LogGroup
     Properties:
       LogGroupName: !Sub /webhook-inbox/${AWS::StackName}/watchdog
@@ -793,14 +793,14 @@ Resources:
 
   Notifier:
     # checkov:skip=CKV_AWS_115:Reserving concurrency fails in a new account.
-    # checkov:skip=CKV_AWS_116:`inbox status` reports a message that could not be posted.
+    # checkov:skip=CKV_AWS_116:`inbox status` reports an alert that could not be posted.
     # checkov:skip=CKV_AWS_117:It calls only public endpoints.
     # checkov:skip=CKV_AWS_173:The variables hold names, never secrets.
     Type: AWS::Serverless::Function
     Metadata:
       BuildMethod: makefile
     Properties:
-      Description: Posts alarms and the watchdog's messages to chat.
+      Description: Posts alerts to chat.
       CodeUri: src/watchdog/ # The same bundle, which has no code of yours.
       Handler: webhook_inbox.wiring.notify
       Role: !GetAtt NotifierRole.Arn
@@ -816,7 +816,7 @@ Resources:
         Clearings: {Type: SNS, Properties: {Topic: !Ref ClearingTopic}}
 
   NotifierLog:
-    # checkov:skip=CKV_AWS_158:Logs hold identifiers, never payloads or secrets.
+    # checkov:skip=CKV_AWS_158:Logs hold identifiers, never payloads, keys or secrets.
     Type: AWS::Logs::LogGroup
     Properties:
       LogGroupName: !Sub /webhook-inbox/${AWS::StackName}/notifier
@@ -851,8 +851,8 @@ Resources:
 
   # ---- Access ----
 
-  # It allows any key, but only for this stack's data. So a new KmsKeyArn works from its first moment,
-  # and what an earlier key encrypted stays readable.
+  # It allows any KMS key, but only for this stack's data. So a new KmsKeyArn works from its first moment,
+  # and what an earlier one encrypted stays readable.
   KeyPolicy:
     Type: AWS::IAM::ManagedPolicy
     Properties:
@@ -1080,12 +1080,12 @@ Resources:
   # ---- Alarms ----
 
   AlarmTopic:
-    # checkov:skip=CKV_AWS_26:Alarms cannot publish under AWS's key for SNS. Messages hold no payloads.
+    # checkov:skip=CKV_AWS_26:Alarms cannot publish under AWS's KMS key for SNS. Alerts hold no payloads.
     Type: AWS::SNS::Topic
 
   # Every new alarm turns OK once. The notifier passes on to AlarmTopic only those that were raised.
   ClearingTopic:
-    # checkov:skip=CKV_AWS_26:Alarms cannot publish under AWS's key for SNS. Messages hold no payloads.
+    # checkov:skip=CKV_AWS_26:Alarms cannot publish under AWS's KMS key for SNS. Alerts hold no payloads.
     Type: AWS::SNS::Topic
 
   AlarmSubscription:
@@ -1454,7 +1454,7 @@ Outputs:
     Description: For people who may read events and health.
     Value: !Ref ReaderPolicy
   OperatorPolicy:
-    Description: For people who may also replay, erase and set secrets.
+    Description: For people who may also replay, erase, and set keys and handler secrets.
     Value: !Ref OperatorPolicy
   TenantPolicy:
     Description: For your own application, to add, remove and erase tenants. It is as sensitive as their keys.

@@ -167,20 +167,20 @@ def retried(demo: Demo) -> None:
 def silent(demo: Demo) -> None:
     """The sender goes quiet, past this source's limit of four seconds."""
     wait_until(
-        "the alarm is raised", lambda: len(demo.logged("Problem: shop went quiet")) > len(demo.logged("Cleared"))
+        "the alert is raised", lambda: len(demo.logged("Problem: shop went quiet")) > len(demo.logged("Cleared"))
     )
     [status] = demo.inbox("status")
-    expect("the watchdog raises the alarm, and `inbox status` shows it", status["sources"][0]["silent"], True)
+    expect("the watchdog raises the alert, and `inbox status` shows it", status["sources"][0]["silent"], True)
     print(f"       {status['problems'][0]['summary']}")
 
 
 def wrong_secret(demo: Demo) -> None:
-    """The sender starts to sign with a new secret, which nobody has given to the inbox. It never retries."""
+    """The sender starts to sign with a new key, which nobody has given to the inbox. It never retries."""
     new_key, missed = secrets.token_hex(), ["evt_4", "evt_5", "evt_6"]
     expect("three real deliveries get 401", [demo.post(each, key=new_key) for each in missed], [401] * 3)
     wait_until("the owner is told", lambda: demo.logged("Problem: deliveries to shop are being refused"))
     [added] = demo.inbox("secret", "set", "shop", piped=new_key)
-    expect("the owner is told, and sets the secret while five requests wait in quarantine", added["quarantined"], 5)
+    expect("the owner is told, and sets the key while five requests wait in quarantine", added["quarantined"], 5)
     wait_until("they are handled", lambda: len(demo.logged("event done")) > 5 and demo.logged("Notice: 3 refused"))
     expect("the three orders ship by themselves, once each", sorted(demo.shipped()), ["evt_1", "evt_2", *missed])
     left = demo.inbox("quarantine", "list")

@@ -1,4 +1,4 @@
-"""Credits a customer truly once: the event's key and the credit are one transaction, in a table keyed by `pk`."""
+"""Credits a customer truly once: the idempotency key and the credit are one transaction, in a table keyed by `pk`."""
 
 import boto3
 

@@ -1,4 +1,4 @@
-"""Credits a customer truly once: the event's key and the credit are committed together, or neither is."""
+"""Credits a customer truly once: the idempotency key and the credit are committed together, or neither is."""
 
 import psycopg
 

@@ -6,7 +6,7 @@ stores = Client().tenants("stores")
 
 
 def connect(customer_id, secret):
-    """Save the secret that the customer has typed, and return what to show them."""
+    """Save the key that the customer has typed, and return what to show them."""
     try:
         stores.add_key(customer_id, secret)
     except InvalidInput as mistake:

@@ -49,7 +49,7 @@ _SQS_ESCAPES = {0xFFFE: r"\ufffe", 0xFFFF: r"\uffff"}
 
 
 def to_http(url: str, *, secret: str, timeout: Duration = 10, allow_http: bool = False) -> Handler:
-    """POST each event, signed as Standard Webhooks with the `whsec_` key in the handlers' secret of that name.
+    """POST each event, signed as Standard Webhooks with the `whsec_` key in the handler secret of that name.
 
     `allow_http` permits an unencrypted `http://` URL, for a host on a private network such as your VPC.
     """

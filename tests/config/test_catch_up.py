@@ -36,7 +36,7 @@ def test_only_a_loopback_url_counts_as_this_machine(url, is_local):
 @pytest.mark.parametrize(
     ("sender", "table", "said"),
     [
-        ("stripe", {"endpoint": "we_123"}, "secret: .*handler-secret set stripe_api_key` a restricted key"),
+        ("stripe", {"endpoint": "we_123"}, "secret: .*handler-secret set stripe_api_key` a restricted API key"),
         ("stripe", {"secret": "key"}, 'endpoint: .*"we_123"'),
         ("stripe", STRIPE | {"endpoint": "we_1/../../customers"}, "endpoint: "),
         ("github", {"secret": "key", "endpoint": "repos/example/../hooks/1"}, "repos/OWNER/REPO/hooks/123"),
@@ -60,6 +60,6 @@ def test_a_mistake_is_named_with_its_fix(sender, table, said):
 
 
 def test_a_key_that_is_pasted_as_the_secret_is_refused_and_not_quoted():
-    with pytest.raises(ConfigError, match="never the key") as refusal:
+    with pytest.raises(ConfigError, match="never the API key") as refusal:
         settings("stripe", STRIPE | {"secret": "rk_test_51AbCdEf"})
     assert "51AbCdEf" not in str(refusal.value)

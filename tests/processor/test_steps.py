@@ -129,7 +129,7 @@ def test_a_step_may_be_async(inbox, app, key):
         (lambda event: [event.once("line", list) for _ in range(2)], "came twice"),
         (lambda event: event.once("receipt", list, key=""), "is empty"),
         (lambda event: event.once("", list), "1 to 100 characters"),
-        (lambda event: event.once("receipt", list, key=event.data.get("order")), 'key of step "receipt" is None'),
+        (lambda event: event.once("receipt", list, key=event.data.get("order")), 'step key of "receipt" is None'),
         (lambda event: event.once("receipt", list, key=False), "names nothing"),
         (lambda event: event.once("receipt", list, key=SecretStr("a")), "is a SecretStr"),
         (lambda event: event.once("receipt", list, key=("a", None)), "is None"),

@@ -64,7 +64,7 @@ def test_a_name_may_be_typed_as_people_say_it():
     ("name", "overrides", "message"),
     [
         ("strpe", {}, 'unknown sender "strpe". Did you mean "stripe"?'),
-        ("stripe", {"windw": "1m"}, 'unknown key "windw". Did you mean "window"?'),
+        ("stripe", {"windw": "1m"}, 'unknown setting "windw". Did you mean "window"?'),
         ("stripe", {"name": "other"}, '"name": a sender is named by its heading'),
         ("stripe", {"window": "soon"}, "\"window\": 'soon' is not a duration"),
         ("stripe", {"window": 0}, '"window": no delivery could arrive'),

@@ -110,7 +110,7 @@ class Announcer:
         headline = entry.cleared.format(source=subject_of(problem.source, handler))
         if entry.symptom == "intake" and problem.source not in self._services.config.sources:
             headline = f"{problem.source} has left inbox.toml"
-        paragraphs = [f"This problem has cleared. The earlier message said: {problem.summary}"]
+        paragraphs = [f"This alert has cleared. It said: {problem.summary}"]
         if entry.after_clearing:
             paragraphs.append(entry.after_clearing.format(source=problem.source, option=self._services.stack.option))
         return Message(f"Cleared: {headline}", "\n\n".join(paragraphs))

@@ -159,7 +159,7 @@ CATALOGUE: dict[str, Entry] = {
         `inbox connect SOURCE` prints. Many senders switch an endpoint off after some deliveries have failed. If it is
         normal for this source to be quiet, raise `silence` in `inbox.toml`, or give the source opening `hours`.
 
-        The problem clears when the sender delivers a new event. An event that you recover does not clear it, because
+        The alert clears when the sender delivers a new event. An event that you recover does not clear it, because
         that does not show that the webhook works.
         """,
     ),
@@ -174,16 +174,16 @@ CATALOGUE: dict[str, Entry] = {
         misses_events=True,
         guide="how-to/recover-refused-deliveries.md",
         explanation="""
-        The inbox is refusing requests that look like real deliveries. The message and `inbox status` name the source,
+        The inbox is refusing requests that look like real deliveries. The alert and `inbox status` name the source,
         and give each reason with its count and its fix.
 
         For these three reasons, the requests are kept in quarantine, and run by themselves after your fix:
 
-        - The signature matches none of its keys. Copy the current secret from the sender, and run
+        - The signature matches none of its keys. Copy the current key from the sender, and run
           `inbox secret set SOURCE`. If the sender signs the URL, also check the source's `url` in `inbox.toml`.
         - Its time is outside the window. Either the sender's clock is wrong, or its retries carry the time of the first
           try. Raise the source's `window`, and deploy.
-        - An event of another type already has its id. Give the source the `id` setting that the message shows. Earlier
+        - An event of another type already has its id. Give the source the `id` setting that the alert shows. Earlier
           events keep their old ids, so deploy when the sender has no retries waiting, or those would run again.
 
         For any other reason, the requests are not kept. Correct the setting, and deploy:
@@ -196,14 +196,14 @@ CATALOGUE: dict[str, Entry] = {
         A forged request looks the same as one that was checked with the wrong key. If the sender's own log shows no
         failed delivery, the requests are forgeries. They never run, so you need do nothing.
 
-        One request raises the problem if it is surely a real delivery, as when its id is taken or its body is too
+        One request raises the alert if it is surely a real delivery, as when its id is taken or its body is too
         large. A wrong signature or an old time may come from a stranger, so those take three requests, which must come
         within an hour or with no good delivery after them. For a sender that tests endpoints with bad signatures, it
         takes ten. Requests with no signature are not counted. A new source raises nothing until its first good delivery
-        or the end of its first day. Requests that raise no problem are still kept in quarantine: `inbox status`
-        mentions them, and you get a notice a day before they are deleted.
+        or the end of its first day. Requests that raise no alert are still kept in quarantine: `inbox status`
+        mentions them, and you get an alert a day before they are deleted.
 
-        A request that is recovered from quarantine no longer counts, so recovering them all clears the problem. It also
+        A request that is recovered from quarantine no longer counts, so recovering them all clears the alert. It also
         clears once the refusals have stopped: after an hour if a good delivery has arrived since or in the same minute,
         and after a day if none has. The refused requests are then still missing.
         """,
@@ -246,7 +246,7 @@ CATALOGUE: dict[str, Entry] = {
         A job whose handler has been removed or renamed also counts as failing, but its status is `waiting`. Find it
         with `inbox list --source SOURCE --status waiting`. Put the handler back, or give up on it with `inbox discard`.
 
-        The problem clears when the events have succeeded or been discarded. A replay or a pause does not clear it. If
+        The alert clears when the events have succeeded or been discarded. A replay or a pause does not clear it. If
         the events run out of attempts, the alert `failed` takes its place.
         """,
     ),
@@ -271,7 +271,7 @@ CATALOGUE: dict[str, Entry] = {
 
         If an event should never run, give up on it with `inbox discard SOURCE ID`.
 
-        The problem and its alarm clear when the failed events have succeeded or been discarded. A replay alone does not
+        The alert and its alarm clear when the failed events have succeeded or been discarded. A replay alone does not
         clear them, since the handler may still be broken.
         """,
     ),
@@ -282,7 +282,7 @@ CATALOGUE: dict[str, Entry] = {
         advice="To end it, run `inbox resume {source}{only}{option}`.",
         explanation="""
         Someone paused a source, or one of its handlers, and events have now been waiting for 24 hours. They are safe,
-        and do not expire while they wait. The message is sent in case the pause has been forgotten.
+        and do not expire while they wait. The alert is sent in case the pause has been forgotten.
 
         `inbox audit` shows who paused it. To run the events, run `inbox resume SOURCE` or
         `inbox resume SOURCE --handler NAME`.
@@ -381,8 +381,8 @@ CATALOGUE: dict[str, Entry] = {
            the error.
         3. If the watchdog has not run at all, check in the AWS console that its schedule is enabled.
 
-        `inbox status` also gives this cause when alerts reach nobody, because the alarm topic has no confirmed
-        subscriber or the chat webhook did not take the last message. Confirm the e-mail subscription, or run
+        `inbox status` also gives this cause when alerts reach nobody, because the SNS topic has no confirmed
+        subscriber or the chat webhook did not take the last alert. Confirm the e-mail subscription, or run
         `inbox alerts set`. Then try it with `inbox alerts test`.
         """,
     ),
@@ -412,10 +412,10 @@ CATALOGUE: dict[str, Entry] = {
         Catch-up has stopped, because its API key is missing, wrong or expired, or lacks a permission. Ordinary
         deliveries are not affected.
 
-        1. At the sender, create a key that has the permission that the message names.
+        1. At the sender, create an API key that has the permission that the alert names.
         2. Run `inbox handler-secret set NAME`, with the name that the source's `catch_up` table gives as `secret`.
 
-        The inbox sees the new key within five minutes. The next run of catch-up covers the time that it missed.
+        The inbox sees the new API key within five minutes. The next run of catch-up covers the time that it missed.
         """,
     ),
     "request-refused": Entry(
@@ -423,17 +423,17 @@ CATALOGUE: dict[str, Entry] = {
         headline="catch-up of {source} is refused",
         cleared="catch-up of {source} is no longer refused",
         guide="how-to/catch-up.md",
-        advice="Check [sources.{source}.catch_up] in inbox.toml, and that its secret holds {permission}. "
+        advice="Check [sources.{source}.catch_up] in inbox.toml, and that its handler secret holds {permission}. "
         "If the webhook reaches this source through a proxy, set the source's `url`.",
         explanation="""
         Catch-up has stopped, because the sender's API does not accept its request, or lists another webhook's events.
-        The message gives the reason. Ordinary deliveries are not affected.
+        The alert gives the reason. Ordinary deliveries are not affected.
 
         1. In `inbox.toml`, check `endpoint`, `types` and `api_url` in the source's `catch_up` table. Also check that
            the API key belongs to the same account as the webhook.
         2. Deploy the correction, and run `inbox catch-up SOURCE` to see that it works.
 
-        If the message says that the webhook calls another URL, find your case:
+        If the alert says that the webhook calls another URL, find your case:
 
         - `endpoint` names another webhook, or this environment has inherited production's. Correct `endpoint`, or set
           `catch_up = false` for the environment.
@@ -467,18 +467,18 @@ CATALOGUE: dict[str, Entry] = {
         headline="events of {source} are too old to recover",
         cleared="the gap in {source} is no longer reported",
         guide="how-to/catch-up.md#how-far-back-it-looks",
-        advice="{steps} This problem clears by itself after {shown_for}.",
+        advice="{steps} This alert clears by itself after {shown_for}.",
         explanation="""
-        Catch-up cannot check the period that the message gives, so events from that period may be missing. The message
+        Catch-up cannot check the period that the alert gives, so events from that period may be missing. The alert
         says which of these cases it is:
 
         - The period is further back than catch-up can look. If the sender can export its events, add that period with
           `inbox ingest SOURCE FILE`.
         - The source's ids changed. Find that period's failed deliveries at the sender, and have it send them again.
         - The webhook was pointed at the inbox. If nothing handled the events at the other URL, run the command in the
-          message.
+          alert.
 
-        The inbox cannot tell when you have done so. The problem clears by itself after seven days.
+        The inbox cannot tell when you have done so. The alert clears by itself after seven days.
         """,
     ),
     "other-version": Entry(
@@ -492,10 +492,10 @@ CATALOGUE: dict[str, Entry] = {
         Catch-up has found Stripe events that the inbox lacks. Stripe lists them in a different API version from the one
         that your endpoint receives. Your handlers may not understand that version, so the inbox did not run them.
 
-        For each id in the message, run `stripe events resend ID --webhook-endpoint ENDPOINT`. Catch-up recovers such
+        For each id in the alert, run `stripe events resend ID --webhook-endpoint ENDPOINT`. Catch-up recovers such
         events by itself once the endpoint has the same API version as the account's default.
 
-        The problem clears when all of those events have arrived, or after seven days.
+        The alert clears when all of those events have arrived, or after seven days.
         """,
     ),
     "unusable": Entry(
@@ -507,15 +507,15 @@ CATALOGUE: dict[str, Entry] = {
         "export them from the sender, and run `inbox ingest {source} FILE{option}`.",
         explanation="""
         The sender lists events that the inbox lacks, but catch-up cannot store them. For example, they may have no id.
-        The message gives the reason for the latest one. If the sender has not given a body so far, catch-up asks again
+        The alert gives the reason for the latest one. If the sender has not given a body so far, catch-up asks again
         in each run, and you need do nothing yet. Otherwise:
 
         1. Correct the cause, in the source's settings or in your own catch-up function, and deploy.
-        2. Read that period again with `inbox catch-up SOURCE --since TIME`. The message has the time.
+        2. Read that period again with `inbox catch-up SOURCE --since TIME`. The alert has the time.
 
         If you cannot correct the cause, export the events from the sender, and run `inbox ingest SOURCE FILE`.
 
-        The problem clears when the command can read all of those events, when they arrive another way, or after seven
+        The alert clears when the command can read all of those events, when they arrive another way, or after seven
         days.
         """,
     ),
@@ -527,15 +527,15 @@ CATALOGUE: dict[str, Entry] = {
         guide="how-to/write-handlers.md",
         advice="If a handler should match, check its pattern with `inbox check`, deploy, and run "
         "`inbox replay --source {source} --status unhandled{option}`. "
-        'If none should, add app.ignore("{source}", TYPE), which ends the reminders when the next one comes.',
+        'If none should, add app.ignore("{source}", TYPE), which ends these alerts when the next such event comes.',
         explanation="""
-        An event has arrived with a type that no handler matches, so it has the status `unhandled`. You get this notice
+        An event has arrived with a type that no handler matches, so it has the status `unhandled`. You get this alert
         the first time that each type goes unhandled. The Unhandled column of `inbox status` counts these events among
         each source's latest 1,000.
 
         If a handler should take the type:
 
-        1. Run `inbox check`, and compare the handler's pattern with the type in the message.
+        1. Run `inbox check`, and compare the handler's pattern with the type in the alert.
         2. Correct the pattern or add the handler, and deploy.
         3. Run the events with `inbox replay --source SOURCE --status unhandled`. A replay needs the whole payload, so
            do this before the source's `retention` is over. You always have three days. If the source has `mask`, the
@@ -544,9 +544,9 @@ CATALOGUE: dict[str, Entry] = {
         If no handler should, add `app.ignore(SOURCE, TYPE)` to `handlers.py`, and deploy. Those events are still
         stored. From the next one that arrives, the type is no longer reported or counted.
 
-        If the events stay unhandled, you get a reminder while there is still time to replay them. By default it comes
-        after 22 days, when 8 are left. It comes sooner if the source has `mask` or a short `retention`. One reminder
-        covers all of a source's types, and reminders are at least two days apart.
+        If the events stay unhandled, you get another alert while there is still time to replay them. By default it
+        comes after 22 days, when 8 are left. It comes sooner if the source has `mask` or a short `retention`. One such
+        alert covers all of a source's types, and they are at least two days apart.
         """,
     ),
     "long-wait": Entry(
@@ -557,8 +557,8 @@ CATALOGUE: dict[str, Entry] = {
         "If that is a mistake, correct the handler, deploy, and run `inbox replay {source} ID{option}`.",
         explanation="""
         A handler raised `RetryLater` and asked for a wait of over 75 hours. The inbox honours the wait, and sends this
-        notice in case it is a mistake, such as milliseconds that were passed as seconds. The source gets no other such
-        notice until that wait is over.
+        alert in case it is a mistake, such as milliseconds that were passed as seconds. The source gets no other such
+        alert until that wait is over.
 
         If it is a mistake, correct the handler and deploy. Then find the event with
         `inbox list --source SOURCE --status retrying`, and run it now with `inbox replay SOURCE ID`.
@@ -575,12 +575,12 @@ CATALOGUE: dict[str, Entry] = {
         misspelt. A wrong `keep` path drops a field that you wanted to store. A wrong `mask` path leaves a field that
         you wanted removed.
 
-        Compare the path in the message with a payload from the sender. If the path is wrong, correct it in
+        Compare the path in the alert with a payload from the sender. If the path is wrong, correct it in
         `inbox.toml`, and deploy. The correction does not change events that have already finished. If only rare events
         have the field, nothing is wrong.
 
         Each hour, the watchdog reads up to 50 of the source's latest payloads, until the path has matched once. It
-        sends the notice when the path has matched nothing in 20 events or, for a source with fewer, after the path's
+        sends the alert when the path has matched nothing in 20 events or, for a source with fewer, after the path's
         first day. Each path is reported only once.
         """,
     ),
@@ -594,7 +594,7 @@ CATALOGUE: dict[str, Entry] = {
         An event has a type that a `cancel_on` or a `wait_for` names, but no id at the path of its `entity`. No event of
         that type has ever had one there, so the path may be misspelt. Such an event cancels no job and ends no wait.
 
-        Compare the path in the message with `inbox show SOURCE ID --body`. If it is wrong, correct it, and deploy. Then
+        Compare the path in the alert with `inbox show SOURCE ID --body`. If it is wrong, correct it, and deploy. Then
         run `inbox replay --source SOURCE --type TYPE`, so that the events that have already come count. That also runs
         their own handlers again. If only some events of the type have the id, nothing is wrong.
         """,
@@ -624,12 +624,12 @@ CATALOGUE: dict[str, Entry] = {
         "cause before then, and it will run by itself. Forgeries need nothing from you.",
         explanation="""
         The source's quarantine holds refused requests, and the oldest has a third of its time left, which by default is
-        a day. A few refusals raise no problem, so this may be the only alert about them.
+        a day. A few refusals do not raise `refusing`, so this may be the only alert about them.
 
         Run `inbox quarantine list SOURCE` to see why each was refused. If any is a real delivery, fix the cause as
         `inbox explain refusing` says, and it runs by itself. Forgeries need nothing from you.
 
-        One notice covers all the requests that are waiting. Later requests bring another, at most once a day. A sender
+        One alert covers all the requests that are waiting. Later requests bring another, at most once a day. A sender
         that tests endpoints with bad signatures brings none.
         """,
     ),
@@ -642,7 +642,7 @@ CATALOGUE: dict[str, Entry] = {
         A source's keys or settings changed, so the watchdog verified the requests in its quarantine again, and some
         passed. Their events now run like any others. An event that the inbox already had does not run twice.
 
-        If the message says that some requests are still refused, `inbox quarantine list SOURCE` says why.
+        If the alert says that some requests are still refused, `inbox quarantine list SOURCE` says why.
         """,
     ),
     "tenant-refused": Entry(
@@ -652,17 +652,17 @@ CATALOGUE: dict[str, Entry] = {
         advice=(
             "`inbox quarantine list {source} --tenant NAME{option}` says what is wrong. Once the tenant has the right "
             "key, the deliveries that were kept run by themselves. `inbox tenants list {source} --refused{option}` "
-            "also shows the tenants that earlier messages named."
+            "also shows the tenants that earlier alerts named."
         ),
         explanation="""
         Tenants that have their own keys are having deliveries refused, most often because a customer has changed a
-        secret or mistyped it. Anyone who knows a tenant's URL can cause this too, so it raises no alarm.
+        key or mistyped it. Anyone who knows a tenant's URL can cause this too, so it raises no alarm.
 
-        A message names only tenants that no earlier one has, and a source sends at most one an hour. A tenant is named
+        An alert names only tenants that no earlier one has, and a source sends at most one an hour. A tenant is named
         again only after it has been given a key, or has gone a week without a refusal.
 
         1. Run `inbox quarantine list SOURCE --tenant NAME`, which says why each delivery is refused.
-        2. Have the customer enter the secret in your application again, or run
+        2. Have the customer enter the key in your application again, or run
            `inbox secret set SOURCE --tenant NAME`. The refused deliveries then run within two minutes.
 
         If every tenant is named, the fault is probably yours: check `sender` and `url` in inbox.toml.
@@ -679,9 +679,9 @@ CATALOGUE: dict[str, Entry] = {
         compares the number of requests that the gateway passed on with the number that Lambda took.
 
         The gateway's metrics do not name the source. Look in your senders' delivery logs for a 413 at the time that the
-        message gives, and fetch that event from its sender.
+        alert gives, and fetch that event from its sender.
 
-        Do not count on this notice. AWS may record nothing of a 413, and at more than a few deliveries a second, one
+        Do not count on this alert. AWS may record nothing of a 413, and at more than a few deliveries a second, one
         missing request may not stand out in the counts. Then only the sender's own log shows the loss.
         """,
     ),
@@ -691,8 +691,8 @@ CATALOGUE: dict[str, Entry] = {
         guide="how-to/get-alerts.md",
         advice="Create a new webhook, and run `inbox alerts set{option}`.",
         explanation="""
-        The chat service refused a message, usually because its webhook has been revoked or its channel has been
-        removed. This notice goes to the alarm topic's other subscribers, such as an e-mail address.
+        The chat service refused an alert, usually because its webhook has been revoked or its channel has been
+        removed. This alert goes to the SNS topic's other subscribers, such as an e-mail address.
 
         1. Create a new webhook in the chat service.
         2. Give its URL to `inbox alerts set`, and try it with `inbox alerts test`.
@@ -705,8 +705,8 @@ CATALOGUE: dict[str, Entry] = {
         guide="how-to/get-alerts.md",
         advice="Run `inbox status{option}` to see the problems that still stand.",
         explanation="""
-        The chat webhook is taking messages again, after a refusal or an outage. The watchdog tells of each problem only
-        once, so the messages that chat missed are not sent again. Run `inbox status` to see the problems that stand.
+        The chat webhook is taking alerts again, after a refusal or an outage. The watchdog tells of each problem only
+        once, so the alerts that chat missed are not sent again. Run `inbox status` to see the problems that stand.
         """,
     ),
     # Alarms for what the watchdog cannot see
@@ -734,7 +734,7 @@ CATALOGUE: dict[str, Entry] = {
         misses_events=True,
         explanation="""
         API Gateway has given 5xx replies in at least three of the last ten minutes, so those deliveries may not have
-        been stored. The 503 replies of a source that has no secret are not counted, because `no-secret` reports them.
+        been stored. The 503 replies of a source that has no key are not counted, because `no-secret` reports them.
 
         1. Run `inbox doctor`, which lists the other alarms that have gone off. One of `not-stored`, `receiver-crashed`
            and `receiver-throttled` usually gives the cause.

@@ -202,7 +202,7 @@ class App:
         return register
 
     def ignore(self, source: str, *types: str) -> None:
-        """Say that these types need no handler, so that their events end as `unhandled` without a message to you.
+        """Say that these types need no handler, so that their events end as `unhandled` without an alert.
 
         As with `on`, the most specific pattern wins.
         """

@@ -100,13 +100,13 @@ class Event(Generic[Data]):
     ) -> Result:
         """Run `fn` unless this step has finished before, and return its result as it was recorded in JSON.
 
-        Without `key`, the step runs once for this handler and event. With a `key`, such as an invoice's id, it runs
-        once for that key within this source, or within all sources if `across_sources` is true. A key can also be a
-        UUID, a date, or a tuple of keys. If another handler has run a step of this name for the key, the job fails,
-        unless `across_handlers` says that the two are the same work.
+        Without `key`, the step runs once for this handler and event. `key` is a step key, such as an invoice's id: the
+        step runs once for it within this source, or within all sources if `across_sources` is true. A step key can also
+        be a UUID, a date, or a tuple of step keys. If another handler has run a step of this name for the same step
+        key, the job fails, unless `across_handlers` says that the two are the same work.
 
-        If `fn` has a parameter named `idempotency_key` with no value yet, it is given the step's own key, to pass to
-        an API. Every attempt, replay and event that reaches the step gets the same one.
+        If `fn` has a parameter named `idempotency_key` with no value yet, it is given the step's own idempotency key,
+        to pass to an API. Every attempt, replay and event that reaches the step gets the same one.
 
         The result is kept for as long as this event's payload. With `key` and `keep_result`, it is kept permanently.
 

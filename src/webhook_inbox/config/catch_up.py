@@ -38,7 +38,7 @@ VENDORS = {
     "stripe": Vendor(
         "Stripe",
         "https://api.stripe.com",
-        "a restricted key with Read on Events and on Webhook Endpoints",
+        "a restricted API key with Read on Events and on Webhook Endpoints",
         r"we_\w+",
         "we_123",
     ),
@@ -127,8 +127,8 @@ def _secret(name: str, sender: Sender, vendor: Vendor) -> str:
     # An API key pasted here by mistake has mixed case, a colon or over 40 characters. The error must not quote it.
     if not re.fullmatch("[a-z][a-z0-9_-]{0,39}|[A-Z][A-Z0-9_-]{0,39}", name):
         raise ValueError(
-            f'secret: write the name of a handler secret, such as secret = "{sender.name}_api_key", and never the key. '
-            f"Then give `inbox handler-secret set {sender.name}_api_key` {vendor.permission}."
+            f'secret: write the name of a handler secret, such as secret = "{sender.name}_api_key", and never the '
+            f"API key. Then give `inbox handler-secret set {sender.name}_api_key` {vendor.permission}."
         )
     return name
 

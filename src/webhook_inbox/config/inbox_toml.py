@@ -115,7 +115,7 @@ def _source(name: str, merged: TomlTable, own: dict[str, TomlTable]) -> Source:
     tenants = _get(table, "tenants", partial(_tenants, sender=sender, has_catch_up=bool(table.catch_up)))
     if tenants != "shared-key":
         if "tenant" in overrides:
-            raise ValueError('tenant: this field is read only with tenants = "shared-key". Add that, or remove it.')
+            raise ValueError('tenant: this setting is read only with tenants = "shared-key". Add that, or remove it.')
         sender = _without_tenant(sender)
     field_path = partial(_field_path, sender)
     retention = _get(table, "retention", _duration)
@@ -150,7 +150,7 @@ def _tenants(value: object, sender: Sender, *, has_catch_up: bool) -> Literal["s
         case "shared-key":
             raise ValueError(
                 f'{sender.name} does not declare where an event names its tenant. Add a line such as tenant = "body:'
-                'account_id". If each customer has a secret of their own, write tenants = "own-keys".'
+                'account_id". If each customer has a key of their own, write tenants = "own-keys".'
             )
         case "own-keys" if any(scheme.signer for scheme in sender.schemes):
             raise ValueError(
@@ -159,9 +159,7 @@ def _tenants(value: object, sender: Sender, *, has_catch_up: bool) -> Literal["s
             )
         case "own-keys":
             return "own-keys"
-    raise ValueError(
-        'write "shared-key" if one secret signs for all your customers, or "own-keys" if each has its own.'
-    )
+    raise ValueError('write "shared-key" if one key signs for all your customers, or "own-keys" if each has its own.')
 
 
 def _without_tenant(sender: Sender) -> Sender:

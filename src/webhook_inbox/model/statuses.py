@@ -38,7 +38,7 @@ TRANSITIONS = (
     Transition(("processing",), "done", "The handler returns"),
     Transition(("processing",), "retrying", "The attempt fails, or the handler raises `RetryLater`"),
     Transition(("processing",), "failed", "The last attempt fails, or no retry could help"),
-    Transition(("processing",), "waiting", "A step's key is busy or the handler cannot start, which uses no attempt"),
+    Transition(("processing",), "waiting", "A step key is busy or the handler cannot start, which uses no attempt"),
     Transition(UNFINISHED, "received", "The job's wait ends, its worker dies, or its message is lost"),
     Transition((*TIMED, "failed", *CLOSED), "received", "`inbox replay` or `inbox retime`", by_operator=True),
     Transition(OPEN, "discarded", "`inbox discard`, or its tenant's removal", by_operator=True),

@@ -84,11 +84,11 @@ class Notifier:
             before = self._record(PostOutcome(message_id, str(error)), webhook)
             if before and before.error != str(error):
                 # This notice comes back here and is refused with the same error, so no further one is sent.
-                self._tell("chat-refused", f"The chat webhook refused a message with {error}.")
+                self._tell("chat-refused", f"The chat webhook refused an alert with {error}.")
         else:
             before = self._record(PostOutcome(message_id, ""), webhook)
             if webhook.format and before and before.has_missed_other_than(message_id):
-                self._tell("chat-missed", "The chat webhook is taking messages again, but it missed some earlier ones.")
+                self._tell("chat-missed", "The chat webhook is taking alerts again, but it missed some earlier ones.")
 
     def _record(self, outcome: PostOutcome, webhook: Webhook) -> ChatState | None:
         """Store the outcome, and return the earlier state. If the table is down, return None: alarms must get out."""

@@ -146,7 +146,7 @@ def _key_advice(source: Source, option: str) -> str:
     if source.sender.uses_jwt or source.sender.signer:
         advice = f"Check the key, with `inbox connect {source.name}{option}`, and the claims that the sender must meet."
     else:
-        advice = f"Copy the current secret from the sender, and run `inbox secret set {source.name}{option}`."
+        advice = f"Copy the current key from the sender, and run `inbox secret set {source.name}{option}`."
     if source.sender.signs_url:
         advice += " The URL is signed too, so check `url` in inbox.toml."
     return advice

@@ -105,14 +105,14 @@ def test_the_test_fails_if_the_notifier_never_runs(run, chat, naps):
 
 
 def test_the_test_fails_if_nobody_hears_it(run, subscription):
-    assert "Alarms reach nobody" in run("alerts", "test", code=1).stderr
+    assert "Alerts reach nobody" in run("alerts", "test", code=1).stderr
 
 
 def test_a_notifier_with_no_webhook_is_nobody(run, chat, subscription, problem):
     assert problem() is None
-    assert "Alarms reach nobody" in run("alerts", "remove").stderr
+    assert "Alerts reach nobody" in run("alerts", "remove").stderr
     subscription.tell("Problem")
-    assert (problem().summary, chat.requests) == ("Alarms reach nobody.", [])
+    assert (problem().summary, chat.requests) == ("Alerts reach nobody.", [])
     Mailbox(subscription.services.clients("sqs")).subscribe(
         subscription.services.clients("sns"), subscription.services.stack.topic
     )
@@ -125,7 +125,7 @@ def test_a_revoked_webhook_is_told_once_to_the_others_and_is_a_problem_until_it_
     subscription.tell("Second")
     told = [each["Subject"].removesuffix(" [local]") for each in subscription.mailbox.messages()]
     assert told == ["First", "Notice: alerts are not reaching chat", "Second"]
-    assert problem().summary == "Alerts are not reaching chat: the last message got status 410."
+    assert problem().summary == "Alerts are not reaching chat: the last one got status 410."
     subscription.tell("Third")
     assert problem() is None
 
@@ -221,7 +221,7 @@ def test_a_bad_url_is_refused_without_being_shown(run, subscription, problem, ur
     said = run("alerts", "set", input=url.format(TOKEN), code=2).stderr
     assert "Nothing was stored" in said
     assert TOKEN not in said
-    assert problem().summary == "Alarms reach nobody."
+    assert problem().summary == "Alerts reach nobody."
 
 
 def test_a_webhook_can_be_tried_before_a_deploy(run):
@@ -229,7 +229,7 @@ def test_a_webhook_can_be_tried_before_a_deploy(run):
     with stand_in() as server:
         for format in ("json", "slack"):
             run("alerts", "set", "--local", "--format", format, input=f"{server.url}/hook?sig={TOKEN}")
-        assert "The slack webhook took the message" in run("alerts", "test", "--local").stdout
+        assert "The slack webhook took the alert" in run("alerts", "test", "--local").stdout
         server.replies.append(Response(status=404))
         refused = run("alerts", "test", "--local", code=1).stderr
         run("alerts", "remove", "--local")

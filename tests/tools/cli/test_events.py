@@ -172,7 +172,7 @@ def test_status_exits_with_1_once_a_source_is_silent(inbox, run, shop):
 
 
 def test_alarms_that_reach_nobody_are_a_problem_except_locally(run):
-    assert "Alarms reach nobody" in run("status", code=1).stdout
+    assert "Alerts reach nobody" in run("status", code=1).stdout
     assert "Healthy" in run("status", "--local").stdout
 
 

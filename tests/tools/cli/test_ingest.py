@@ -159,7 +159,7 @@ def test_files_as_people_save_them_give_the_same_events(text, ingest, ran):
         ('{"id": "b", "body": {}}', (), "looks like an envelope"),
         ('{"id": "b", "name": "Ayşe"}'.encode("cp1254"), (), "not UTF-8"),
         ('{"id": "b"}', ("--envelope",), 'needs a "body"'),
-        ('{"Body": {}}', ("--envelope",), 'no key "Body". Did you mean "body"'),
+        ('{"Body": {}}', ("--envelope",), 'no field "Body". Did you mean "body"'),
         ('{"id": 1.2e17, "body": {}}', ("--envelope",), "got float in id"),
         ('{"id": "b", "body": {}, "occurred_at": "01/02/2027"}', ("--envelope",), "neither a Unix time nor"),
         ('{"id": "b", "body": "{cut"}', ("--envelope",), "not JSON"),

@@ -17,4 +17,4 @@ def test_check_warns_before_the_keys_overflow_their_secret(tmp_path, monkeypatch
 
     said = invoke("check").stderr
 
-    assert warning in said if warning else "one secret" not in said
+    assert warning in said if warning else "Secrets Manager" not in said

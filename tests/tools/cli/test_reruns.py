@@ -37,7 +37,7 @@ def test_a_fresh_replay_names_the_keyed_step_that_it_skips_and_step_runs_it_once
         send(inbox, each, invoices=[1])
     said = run("replay", "shop", event_id, "--fresh").stderr
     inbox.process()
-    assert ('skips the steps that have a key: "receipt"' in said, "--step NAME" in said, len(receipts)) == (
+    assert ('skips the steps that have a step key: "receipt"' in said, "--step NAME" in said, len(receipts)) == (
         True,
         True,
         1,
@@ -84,7 +84,7 @@ def test_step_runs_one_step_that_has_no_key_and_leaves_other_jobs_alone(inbox, r
     ("arguments", "code", "said"),
     [
         (["shop", "e1", "--step", "reciept"], 1, 'Did you mean "receipt"'),
-        (["shop", "e1", "--step", "receipt", "--key", "9"], 1, "for that key"),
+        (["shop", "e1", "--step", "receipt", "--key", "9"], 1, "for that step key"),
         (["shop", "e1", "--step", "receipt", "--dry-run"], 0, "Would replay"),
         (["shop", "e1", "--key", "1"], 2, "--step NAME"),
         (["--source", "shop", "--step", "receipt"], 2, "SOURCE ID"),

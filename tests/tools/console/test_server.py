@@ -230,7 +230,7 @@ def test_a_bulk_discard_spares_an_event_that_a_colleague_replayed_after_the_coun
 def test_a_stack_that_nobody_is_subscribed_to_is_not_healthy(ask, monkeypatch):
     monkeypatch.setattr("webhook_inbox.tools.admin.alerts.subscribers", lambda _: (0, 0))
     status = ask("GET /api/status").value
-    assert (status["healthy"], [each["summary"] for each in status["problems"]]) == (False, ["Alarms reach nobody."])
+    assert (status["healthy"], [each["summary"] for each in status["problems"]]) == (False, ["Alerts reach nobody."])
 
 
 def test_a_sign_in_to_another_account_is_not_followed(target):

@@ -130,7 +130,7 @@ def test_upgrade_keeps_the_users_edits_and_line_ends(shop, line_end):
     ("spoil", "message"),
     [
         (lambda shop: edit(shop / "template.yaml", "Timeout: 5 ", "Timeout: 9 "), "Watchdog.Properties.Timeout"),
-        (lambda shop: edit(shop / "template.yaml", "  Bucket:\n", "  Table:\n"), "repeats the key Table"),
+        (lambda shop: edit(shop / "template.yaml", "  Bucket:\n", "  Table:\n"), "repeats Table"),
         (lambda shop: (shop / "template.yaml").write_text(""), "has no Resources"),
         (lambda shop: (shop / OLD_WHEEL).unlink(), "no wheel of version 0.0.1"),
         (lambda shop: (shop / OLD_WHEEL).write_text("version https://git-lfs"), "is damaged"),

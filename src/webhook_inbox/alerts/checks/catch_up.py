@@ -46,7 +46,7 @@ def of_source(services: Services, name: str, state: CatchUpState) -> Iterator[Al
 def of_finding(source: Source, settings: CatchUp, finding: Finding, option: str) -> Alert:
     name, detail = source.name, finding.detail
     since = iso(finding.missing_since or 0)
-    sender, permission = "The sender", "a valid key"
+    sender, permission = "The sender", "a valid API key"
     if vendor := VENDORS.get(source.sender.name):
         sender, permission = vendor.title, vendor.permission
     alert = partial(Alert.of, finding.cause, option=option, source=name)

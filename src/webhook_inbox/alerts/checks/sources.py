@@ -75,7 +75,7 @@ def intake(facts: Facts) -> Iterator[Alert]:
         if is_setting_up(known, facts.now) and not silent:
             continue
         if not known.has_key:
-            yield facts.alert("no-secret", f"The secret of {name} is missing, so its deliveries get 503.", name)
+            yield facts.alert("no-secret", f"The key of {name} is missing, so its deliveries get 503.", name)
         elif is_losing(source, losses):
             yield _refusing(facts, source, losses)
         elif silent and (not is_cut_off or key_of("quiet", name) in facts.told):
@@ -128,7 +128,7 @@ def _quarantine_advice(source: Source, option: str) -> str:
     )
     if usual == longest:
         return f"{advice}."
-    return f"{advice}, or within {longest} for as long as this problem stands."
+    return f"{advice}, or within {longest} for as long as this alert stands."
 
 
 @check("quarantine-full")

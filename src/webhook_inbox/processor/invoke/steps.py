@@ -33,7 +33,7 @@ _AGAIN = "If the step may repeat, `inbox replay SOURCE ID --step NAME` runs it a
 _NO_JSON = f"Return a smaller value that JSON can hold, such as an id. {_AGAIN}"
 _GONE = (
     "it went with the payload of the event that ran the step, or had no JSON form. "
-    f"Pass keep_result=True to keep it as long as its key. {_AGAIN}"
+    f"Pass keep_result=True to keep it as long as its step key. {_AGAIN}"
 )
 
 
@@ -90,7 +90,7 @@ class Steps:
             if slot in self._async:
                 return self._coroutine(self._join(slot, self._async[slot]))
             if slot in self._begun and slot not in self._finished:
-                self._refuse(f'Step "{name}" calls itself with the same key, so it could never finish.')
+                self._refuse(f'Step "{name}" calls itself with the same step key, so it could never finish.')
             if step := self._finished.get(slot) or self._earlier(slot, step_key):
                 self._finished[slot] = step
                 if step.awaited:
@@ -136,12 +136,12 @@ class Steps:
         if not (isinstance(name, str) and 0 < len(name) <= LONGEST_NAME):
             self._refuse(f"A step's name has 1 to {LONGEST_NAME} characters.")
         if key is NO_KEY and has_options:
-            self._refuse(f'Step "{name}" has no key, which its other options are about. Add key=.')
+            self._refuse(f'Step "{name}" has no step key, which its other options are about. Add key=.')
         if key is not NO_KEY and (flaw := key_flaw(key)):
-            self._refuse(f'The key of step "{name}" {flaw}')
+            self._refuse(f'The step key of "{name}" {flaw}')
 
     def _earlier(self, slot: str, key: StepKey | None) -> Step | None:
-        """Return the step if an earlier attempt, or another event with the same key, has finished it."""
+        """Return the step if an earlier attempt, or another event with the same step key, has finished it."""
         try:
             mark = self._keys.acquire(key) if key else None
         except StepBusy as busy:
@@ -160,8 +160,8 @@ class Steps:
         if mark.done_by != self.job.pk or key.slot not in self.job.steps:
             if not key.across_handlers and self._keys.is_another_handlers(mark):
                 self._refuse(
-                    f'Handler "{mark.handler}" has already run step "{key.name}" for this key. If this is different '
-                    "work, rename the step. If it is the same, pass across_handlers=True."
+                    f'Handler "{mark.handler}" has already run step "{key.name}" for this step key. If this is '
+                    "different work, rename the step. If it is the same, pass across_handlers=True."
                 )
             self.skipped.add(key.slot)
         if step := self._keys.recall(key, mark):

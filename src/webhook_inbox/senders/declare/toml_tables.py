@@ -26,7 +26,8 @@ def convert(table: TomlTable, kind: type[S], known: Sequence[str] = ()) -> S:
     if key not in kinds:
         key = problem.partition("unknown field ")[2]
         known = known or list(kinds)
-        raise ConfigError(f'unknown key "{key}".' + (suggest(key, known) or f" The keys here are: {', '.join(known)}."))
+        hint = suggest(key, known) or f" The settings here are: {', '.join(known)}."
+        raise ConfigError(f'unknown setting "{key}".{hint}')
     if choices := ", ".join(f'"{choice}"' for choice in dict.fromkeys(_choices(kinds[key]))):
         problem = f"{table[key]!r} is not one of {choices}"
     fix = "".join(fix for expected, fix in _FIXES.items() if problem.startswith(f"Expected {expected}"))

@@ -236,7 +236,7 @@ def _keys(sender: Sender) -> _Problems:
     if not forms or (uses_public_key(sender) and forms & {"text", "sha1", "whsec"}):
         yield "key_form", f'say how the {sender.algorithm} key is written: "pem", "hex" or "base64".'
     if forms & {"pem", "whpk"} and not uses_public_key(sender):
-        yield "algorithm", "anyone may hold a public key, so it cannot be a shared secret. Change key_form too."
+        yield "algorithm", "anyone may hold a public key, so it cannot be a shared key. Change key_form too."
     if sender.uses_token and sender.separator:
         yield "separator", "it would let one request guess many tokens. Remove it."
 

@@ -202,7 +202,7 @@ def _plain(case: _Case, reason: str) -> str:
         return f"What is at {place} is not a signed token. Check the source's sender."
     return {
         "method": f"{sender.name} sends {' or '.join(sender.methods)}, and this request has another method.",
-        "unsigned": f"The request has no signature at {place}. Check that the sender has a secret set.",
+        "unsigned": f"The request has no signature at {place}. Check that a key is set at the sender.",
         "malformed": f"The signature at {place} is not {sender.prefix}<{sender.encoding}>, or a value that is "
         f"signed is missing or ill-formed ({', '.join(needed or each(sender.message))}). Check the source's sender.",
         "mismatch": "The signature does not match, and no common mistake explains it. Most likely the key is "

@@ -34,7 +34,7 @@ _LOOK_EVERY = 0.5
 _LOCAL_SECRET = "local-alerts"
 _TEST = topic.Message(
     "Test: alerts reach you",
-    "Someone ran `inbox alerts test`. Alarms and the watchdog's messages arrive here. Nothing is wrong.",
+    "Someone ran `inbox alerts test`. Alerts arrive here. Nothing is wrong.",
 )
 
 
@@ -88,10 +88,10 @@ def send_test(target: Target) -> ChatFormat | None:
             if outcome.message_id != message_id:
                 continue
             if outcome.error:
-                raise InboxError(f"The message to the chat webhook got {outcome.error}. {_fix_webhook(target)}")
+                raise InboxError(f"The alert to the chat webhook got {outcome.error}. {_fix_webhook(target)}")
             return state.format
     raise InboxError(
-        f"The topic took the message, but the notifier did not handle it in {span(_POSTED_WITHIN)}. "
+        f"The topic took the alert, but the notifier did not handle it in {span(_POSTED_WITHIN)}. "
         f"Read the log group /webhook-inbox/{services.stack.name}/notifier."
     )
 
@@ -105,7 +105,7 @@ def _post_test(target: Target) -> ChatFormat:
     try:
         deliver(stored, topic.Message(f"{_TEST.subject} [local]", text))
     except (ChatRefused, ChatUnavailable) as error:
-        raise InboxError(f"The message to the chat webhook got {error}. {_fix_webhook(target)}") from None
+        raise InboxError(f"The alert to the chat webhook got {error}. {_fix_webhook(target)}") from None
     return stored.format
 
 
@@ -125,7 +125,7 @@ def problem(target: Target) -> Alert | None:
         return None
     chat = target.services.table.load(ChatState())
     if chat.format:
-        summary = f"Alerts are not reaching chat: the last message got {chat.error}."
+        summary = f"Alerts are not reaching chat: the last one got {chat.error}."
         return Alert("watchdog", None, summary, _fix_webhook(target)) if chat.error else None
     confirmed, pending = subscribers(target)
     if confirmed:
@@ -136,10 +136,10 @@ def problem(target: Target) -> Alert | None:
         f"--topic-arn {target.services.stack.topic} --protocol email --notification-endpoint ADDRESS`"
     )
     if pending:
-        summary = "Alarms reach nobody: the subscription is not confirmed."
+        summary = "Alerts reach nobody: the subscription is not confirmed."
         return Alert("watchdog", None, summary, f"Follow the link in AWS's e-mail. {subscribe} sends another.")
     advice = f"Run {target.command('alerts set')} for chat, or {subscribe} for e-mail."
-    return Alert("watchdog", None, "Alarms reach nobody.", advice)
+    return Alert("watchdog", None, "Alerts reach nobody.", advice)
 
 
 def _fix_webhook(target: Target) -> str:

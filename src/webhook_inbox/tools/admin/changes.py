@@ -50,7 +50,7 @@ def replay(
         if mark:
             services.table.change(mark, leases.reopen)
     elif key is not None:
-        raise InboxError("A key belongs to a step. Name the step too.")
+        raise InboxError("A step key belongs to a step. Name the step too.")
     elif refusal := why_not_replay(event, now, handler, status):
         raise InboxError(f'"{event.record.id}" was not replayed: {refusal}.')
     else:
@@ -93,7 +93,7 @@ def find_step(
         if not handlers and mark.source == event.record.source:
             handlers = [job.handler for job in jobs if job.attempts and mark.handler in ("", job.handler)]
     if not handlers:
-        raise InboxError(f'The event\'s handlers have not run step "{step}" for that key.')
+        raise InboxError(f'The event\'s handlers have not run step "{step}" for that step key.')
     for name in handlers:
         if refusal := why_not_replay(event, services.clock(), name):
             raise InboxError(f'Step "{step}" of "{event.record.id}" cannot run again: {refusal}.')
@@ -112,12 +112,12 @@ def _mark_of(services: Services, record: EventRecord, step_hash: str) -> StepMar
 def _only_slot(jobs: Sequence[Job], step: str) -> str:
     slots = {slot for job in jobs for slot in job.keyed_steps if slot.rpartition("#")[0] == step}
     if len(slots) > 1:
-        raise InboxError(f'The event has step "{step}" for {len(slots)} keys. Name one with --key.')
+        raise InboxError(f'The event has step "{step}" for {len(slots)} step keys. Name one with --key.')
     if not slots:
         names = keyed_step_names(jobs) + [name for job in jobs for name, done in job.steps.items() if not done.shared]
         raise InboxError(
             f'The event has no finished step "{step}".{suggest(step, names)} '
-            "If it has a key and another event ran it, add --key."
+            "If it has a step key and another event ran it, add --key."
         )
     return slots.pop()
 

@@ -189,8 +189,8 @@ def _opened(line: str, fields: dict[str, Any]) -> Listed:
     """Return the contents of an envelope. Raises Unusable."""
     for key in fields:
         if key not in _ENVELOPE_KEYS:
-            known = suggest(key, _ENVELOPE_KEYS) or f" Its keys are {', '.join(_ENVELOPE_KEYS)}."
-            raise listed_events.Unusable(f'an envelope has no key "{key[:40]}".{known}')
+            known = suggest(key, _ENVELOPE_KEYS) or f" Its fields are {', '.join(_ENVELOPE_KEYS)}."
+            raise listed_events.Unusable(f'an envelope has no field "{key[:40]}".{known}')
     if not isinstance(body := fields.get("body"), dict | list | str):
         raise listed_events.Unusable('an envelope needs a "body", which is an object, a list or text')
     try:

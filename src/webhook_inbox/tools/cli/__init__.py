@@ -27,7 +27,7 @@ SECTIONS = {
         "secret": ("keys", "Set, list and retire the keys that verify a source's deliveries."),
         "tenants": ("tenants", "List and remove the tenants that have their own keys."),
         "handler-secret": ("keys", "Set, list and remove the secrets that your handlers read."),
-        "alerts": ("alerts", "Send alarms and the watchdog's messages to a chat channel."),
+        "alerts": ("alerts", "Send alerts to a chat channel."),
         "import": (
             "id_import",
             "Mark ids as handled elsewhere, so that their events do NOT run. To run missed events, use `inbox ingest`.",

@@ -20,7 +20,7 @@ def alerts_group() -> None:
 @click.option(
     "--format",
     type=click.Choice(get_args(ChatFormat), case_sensitive=False),
-    help="Write messages in this format. By default, it is chosen from the URL.",
+    help="Write alerts in this format. By default, it is chosen from the URL.",
 )
 @options.no_secret_argument
 @options.on_stack
@@ -43,15 +43,15 @@ def set_webhook(target: Target, as_json: bool, format: ChatFormat | None) -> Non
 @alerts_group.command("test")
 @options.on_stack
 def send_test(target: Target, as_json: bool) -> None:
-    """Send a test message to every subscriber.
+    """Send a test alert to every subscriber.
 
-    If there is a chat webhook, the command waits until it has accepted the message.
+    If there is a chat webhook, the command waits until it has accepted the alert.
     """
     options.begin_change(target)
     format, (others, _) = alerts.send_test(target), alerts.subscribers(target)
     if not format and (problem := alerts.problem(target)):
         raise InboxError(f"{problem.summary} {problem.advice}")
-    chat = f"The {format} webhook took the message." if format else "There is no chat webhook."
+    chat = f"The {format} webhook took the alert." if format else "There is no chat webhook."
     rest = f" The topic sent it to {output.plural(others, 'other subscriber')}." if others else ""
     output.result(as_json, {"format": format, "other_subscribers": others}, chat + rest)
 

@@ -137,9 +137,9 @@ class _Change:
 
 
 @click.command()
-@click.option("--fresh", is_flag=True, help="Also run again the steps that event.once has recorded without a key.")
-@click.option("--step", metavar="NAME", help="Run this finished step of one event again, even if it has a key.")
-@click.option("--key", metavar="KEY", help="The key of that step, if the event has it for several.")
+@click.option("--fresh", is_flag=True, help="Also run again the steps that event.once has recorded without a step key.")
+@click.option("--step", metavar="NAME", help="Run this finished step of one event again, even if it has a step key.")
+@click.option("--key", metavar="KEY", help="The step key, if the event has that step for several.")
 @_one_or_many
 def replay(target: Target, fresh: bool, step: str | None, key: str | None, **arguments: Any) -> None:
     """Name one event as SOURCE ID, or choose many with filters. For one event, it runs the failed and retrying jobs, or
@@ -188,7 +188,9 @@ def replay(target: Target, fresh: bool, step: str | None, key: str | None, **arg
 def _name_keyed_steps(target: Target, jobs: list[Job], but: str | None = None) -> None:
     if names := [json.dumps(name) for name in changes.keyed_step_names(jobs) if name != but]:
         again = target.command("replay SOURCE ID --step NAME")
-        output.note(f"--fresh skips the steps that have a key: {', '.join(names)}. {again} runs one again.", "yellow")
+        output.note(
+            f"--fresh skips the steps that have a step key: {', '.join(names)}. {again} runs one again.", "yellow"
+        )
 
 
 @click.command()
@@ -220,7 +222,7 @@ def retime(target: Target, as_json: bool, handler: str | None, dry_run: bool, ye
 @click.command()
 @_one_or_many
 def discard(target: Target, **arguments: Any) -> None:
-    """Name one event as SOURCE ID, or choose many with filters. A discarded job is not retried, and raises no alarm.
+    """Name one event as SOURCE ID, or choose many with filters. A discarded job is not retried, and raises no alert.
     With filters, the command shows what it chose and asks you to confirm.
 
     It cannot stop a handler that is already running. It warns you of those, and records each such attempt as lapsed.

@@ -75,7 +75,7 @@ def _warn_of_many_keys(config: Config) -> None:
     if size > LARGEST_SECRET / 2:
         output.note(
             f"With one key of the usual length each, these {len(config.sources):,} sources need about "
-            f"{size // 1024} KB. All their keys share one secret of {LARGEST_SECRET // 1024} KB, and "
+            f"{size // 1024} KB. All their keys share {LARGEST_SECRET // 1024} KB in Secrets Manager, and "
             "`inbox secret set` refuses a key that does not fit. Divide the sources between several projects.",
             "yellow",
         )

@@ -27,7 +27,7 @@ from webhook_inbox.tools.project import Project
 @click.option("--no-browser", is_flag=True, help="Print the address, and do not open a browser.")
 @options.on_stack
 def console(target: Target, as_json: bool, port: int, no_browser: bool) -> None:
-    """The console uses your own AWS credentials, and listens on 127.0.0.1. Its address holds a secret token, and it
+    """The console uses your own AWS credentials, and listens on 127.0.0.1. Its address holds a private token, and it
     cannot be opened without that.
     """
     output.note(target.description, "bold")

@@ -11,7 +11,7 @@ from webhook_inbox.tools.cli import options, output
 @click.argument("alert", required=False)
 @options.json_option
 def explain(alert: str | None, as_json: bool) -> None:
-    """ALERT is the name that a message or `inbox status` gives, or the name of a CloudWatch alarm. Without it, the
+    """ALERT is the name that an alert or `inbox status` gives, or the name of a CloudWatch alarm. Without it, the
     command lists every alert. It needs no project and no stack.
     """
     if as_json:

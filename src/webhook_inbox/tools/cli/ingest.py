@@ -29,7 +29,7 @@ _REMEMBERED = f"{REMEMBERED_FOR // DAY} days"
 @click.option(
     "--envelope",
     is_flag=True,
-    help="Read each line as an object with the key body, and optionally id, type, occurred_at and headers.",
+    help="Read each line as an object with the field body, and optionally id, type, occurred_at and headers.",
 )
 @click.option(
     "--include-old",

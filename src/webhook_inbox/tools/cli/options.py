@@ -42,7 +42,7 @@ environment_option = click.option(
 def _refuse_secret(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> None:
     if values:
         raise ConfigError(
-            "Do not give a secret as an argument. Type it at the prompt or pipe it in, "
+            "Do not give a key or a secret as an argument. Type it at the prompt or pipe it in, "
             "and clear this command from your shell's history."
         )
 

@@ -43,8 +43,8 @@ def _keys(text: str) -> list[Key]:
     multiple=True,
     default=["day,type"],
     show_default=True,
-    metavar="KEYS",
-    help=f"Count by these keys, with commas between them: {', '.join(KEYS)}.",
+    metavar="FIELDS",
+    help=f"Count by these fields, with commas between them: {', '.join(KEYS)}.",
 )
 @options.filter_options
 @options.window_options

@@ -287,7 +287,7 @@ class Inbox:
 
     @property
     def messages(self) -> list[Message]:
-        """What the watchdog has sent to the alarm topic."""
+        """The alerts that the watchdog has sent."""
         published = self.engine.emulator.published(self.engine.stack.topic)
         return [message for each in published for message in unpack(*each)]
 
@@ -299,7 +299,7 @@ class Inbox:
     def _schedule_own_listings(self) -> None:
         """Schedule catch-up for the sources that have no `api_url`.
 
-        `inbox dev` does not do this, since .env may hold a real key. Here a listing has only the test's `secrets`.
+        `inbox dev` does not do this, since .env may hold a real API key. Here a listing has only the test's `secrets`.
         """
         for name, source in self.engine.config.sources.items():
             if source.catch_up and not source.catch_up.api_url:

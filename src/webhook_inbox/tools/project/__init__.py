@@ -111,7 +111,7 @@ class Project:
             line = lines[int(number[1]) - 1] if number else lines[-1]  # An error at the end of the file names no line.
             raise ConfigError(
                 f"{name} is not valid TOML: {error}, in {line!a}. "
-                'Write key = "value", with plain spaces and straight quotes.'
+                'Write setting = "value", with plain spaces and straight quotes.'
             ) from None
 
     def read(self, name: str) -> str:

@@ -242,9 +242,9 @@ def _shared_steps(app: App) -> Iterator[str]:
                 unshared.add(step)
     for name, source in sorted(step for step in unshared if len(handlers[step]) > 1):
         yield (
-            f"The handlers {' and '.join(sorted(handlers[name, source]))} each have a step {name!r} with a key, so the "
-            f"second to reach a key of {source} fails. If they do different work, rename one of the steps. If it is "
-            "the same, pass across_handlers=True to each."
+            f"The handlers {' and '.join(sorted(handlers[name, source]))} each have a step {name!r} with a step key, "
+            f"so the second to reach a step key of {source} fails. If they do different work, rename one of the steps. "
+            "If it is the same, pass across_handlers=True to each."
         )
 
 

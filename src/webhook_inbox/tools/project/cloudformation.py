@@ -16,7 +16,7 @@ class _Loader(yaml.CSafeLoader):
         keys = [key.value for key, _ in node.value]
         for position, (key, _) in enumerate(node.value):
             if key.value in keys[:position]:
-                raise yaml.YAMLError(f"line {key.start_mark.line + 1} repeats the key {key.value}. Keep one of them.")
+                raise yaml.YAMLError(f"line {key.start_mark.line + 1} repeats {key.value}. Keep one of them.")
         return super().construct_mapping(node, deep)
 
 

@@ -12,7 +12,7 @@ export const EFFECTS = {
 };
 
 export const freshChoice = () =>
-  h("label", {}, h("input", { type: "checkbox", name: "fresh", value: "true" }), "Run finished steps again, except those with a key");
+  h("label", {}, h("input", { type: "checkbox", name: "fresh", value: "true" }), "Run finished steps again, except those with a step key");
 
 function subject(event, names) {
   if (Object.keys(event.jobs).join() === "default") return "Its handler";

@@ -1,6 +1,6 @@
 # Tests every change. A push to main deploys staging; "Run workflow" deploys the environment that you choose.
 # Give each GitHub environment (staging, production) the variables AWS_ROLE_ARN and AWS_REGION.
-# The role trusts GitHub's OIDC provider, so no AWS key is stored.
+# The role trusts GitHub's OIDC provider, so no AWS access key is stored.
 name: Deploy webhook-inbox
 
 on:
