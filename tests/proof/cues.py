@@ -25,7 +25,9 @@ class Cues:
         self._check_wait(job)
 
     def starting(self, fact, job, event):
-        routed = [self._routed_at.get(other.pk, math.inf) for other in self._cancelling(job)]
+        # A tenant's erasure takes its signals too.
+        cancelling = [other for other in self._cancelling(job) if "erased with its tenant" not in other.may_end]
+        routed = [self._routed_at.get(other.pk, math.inf) for other in cancelling]
         claimed_at = self._claimed_at.get(job.claim, 0)
         self._require(min(routed, default=math.inf) > claimed_at, "started after it was cancelled", job)
         if not self._route(job).wait_for:

@@ -205,7 +205,7 @@ class Ledger:
         def theirs():
             return [fact for fact in self.facts.values() if (fact.source, fact.tenant) == (source, tenant)]
 
-        self._to_be_erased += [fact for fact in theirs() if fact.acknowledged]
+        self._to_be_erased += [(fact, self._clock.now) for fact in theirs() if fact.acknowledged]
         for fact in theirs():
             fact.may_end |= {"erased", "erased with its tenant"}
         yield
@@ -428,9 +428,11 @@ class Ledger:
 
     def _check_tenants_erased(self):
         """Only a failed job holds an erasure back, and only if it may have asked for it."""
-        for fact in self._to_be_erased:
+        for fact, asked_at in self._to_be_erased:
             jobs = self.jobs[fact.pk].values()
-            if fact.pk in self.records and not any(job.status == "failed" and job.history for job in jobs):
+            # A later copy is stored like any later delivery, if the first was still in the spool.
+            was_in_time = fact.pk in self.records and self.records[fact.pk].received_at <= asked_at
+            if was_in_time and not any(job.status == "failed" and job.history for job in jobs):
                 self.counts["events erased with their tenant"] += 1
                 self.require(self.records[fact.pk].status == "erased", "not erased", fact.id)
                 for item in (self.records[fact.pk], *jobs):

@@ -7,9 +7,10 @@ from tests.support import everything_stored, failing, items, minutes, noise, obj
 from tests.tenants.support import BOTH, TOML, deliver, send, statuses
 from webhook_inbox import Retry
 from webhook_inbox.client import Client
+from webhook_inbox.model import lifecycle
 from webhook_inbox.model.tenants import TenantRequest
 from webhook_inbox.tenants.sweeps import Sweep
-from webhook_inbox.tools.admin import erasure, privacy
+from webhook_inbox.tools.admin import erasure, events, privacy
 from webhook_inbox.watchdog import restoring
 from webhook_inbox.watchdog.run import WatchdogRun
 
@@ -99,6 +100,23 @@ def test_the_job_that_asks_ends_first_even_if_it_needs_retries(inbox, app):
     assert ended == ["private to a"]
     assert statuses(inbox, "shops", "a") == ["erased", "erased"]
     assert inbox.client.tenants("shops").is_erased("a")
+
+
+def test_a_job_that_crashed_and_was_discarded_with_its_tenant_holds_up_no_erasure(inbox):
+    deliver(inbox, "stores", "a", "1", note="private to a")
+    operator, tenants, now = inbox.engine.operator, inbox.client.tenants("stores"), inbox.clock()
+    [job] = events.find(operator, "stores", "1", "a").jobs.values()
+    operator.table.put(lifecycle.claim(job, "of a worker that died", now, now + 1, allowed=3))
+    tenants.remove("a")
+    inbox.advance("5s")
+    assert statuses(inbox, "stores", "a") == ["discarded"]
+
+    tenants.erase("a")
+    inbox.advance("2m")
+    inbox.advance("10m")
+
+    assert statuses(inbox, "stores", "a") == ["erased"]
+    assert tenants.is_erased("a")
 
 
 @pytest.mark.toml(TOML.replace('tenant = "body:shop"', 'tenant = "body:shop"\nbatch = "events.*"'))

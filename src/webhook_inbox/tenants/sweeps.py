@@ -128,10 +128,11 @@ class Sweep:
     def _may_have_asked(self, job: Job) -> bool:
         """Whether the job is still open, and was running when the erasure was requested. It must end first."""
         at = self._request.requested_at
+        if not lifecycle.if_open(job):
+            return False
         if job.claimed_at and job.claimed_at <= at:
             return True
-        ran_then = any(each.started_at - 0.001 <= at <= each.started_at + each.seconds + 0.001 for each in job.history)
-        return ran_then and lifecycle.if_open(job) is not None
+        return any(each.started_at - 0.001 <= at <= each.started_at + each.seconds + 0.001 for each in job.history)
 
     def _erase_remains(self) -> bool:
         remains = self._services.indexes().remains_of(self._source, self._tenant, self._request.requested_at)
