@@ -87,7 +87,7 @@ def _subscription(target: Target) -> _Findings:
     if problem := alerts.problem(target):
         yield "problem", f"{problem.summary} {problem.advice}"
     else:
-        yield "ok", "Alarms reach chat or a confirmed subscriber."
+        yield "ok", "Alerts reach chat or a confirmed subscriber."
 
 
 def _library(target: Target) -> _Findings:

@@ -67,7 +67,7 @@ def read(
                 for event in found:
                     listed_events.prepare(services, source, event, "ingest")
         except (listed_events.Unusable, TooLarge) as error:
-            problem = f"{str(error).removesuffix('.')}."
+            problem = str(error) if str(error).endswith((".", "?")) else f"{error}."
             if isinstance(error, listed_events.Unidentified):
                 problem += _how_to_identify(source, envelope)
             raise input_files.error_at(text, item.offset, problem) from None

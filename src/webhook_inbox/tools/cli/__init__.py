@@ -18,7 +18,7 @@ SECTIONS = {
         "send": ("deliveries", "Sign and send a test event, as its sender would."),
         "verify": ("deliveries", "Check the signature of a saved request, and explain why it fails."),
         "check": ("check", "Check inbox.toml and the handlers, and print which handler gets which events."),
-        "senders": ("project", "List or search the built-in senders."),
+        "senders": ("senders", "List or search the built-in senders."),
         "package": ("project", "Write a plain CloudFormation template, for a parent stack, Terraform or the CDK."),
         "upgrade": ("project", "Update the project's files to match the installed version of Webhook Inbox."),
     },

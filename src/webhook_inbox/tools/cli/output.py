@@ -5,10 +5,8 @@ A sender chooses ids, types and payloads, so all text passes through `safe` and 
 
 import json
 import re
-import shutil
 import sys
-import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol
 
@@ -46,10 +44,6 @@ _PART_OF_TEXT = re.compile(
     "|\U0001f3f4[\U000e0061-\U000e007a]{5}\U000e007f"  # This is a region's flag, such as Scotland's.
     "|[\U0001f300-\U0001faff]"  # An emoji may be newer than Python's tables.
 )
-
-# Longer lines of prose are hard to read, and shorter ones hold only a word or two.
-_WIDEST_PROSE = 100
-_NARROWEST_PROSE = 30
 
 
 def safe(text: str, keep: str = "") -> str:
@@ -136,23 +130,6 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[Cell]], *, err: bool 
         for cell, width in zip(cells[:-1], widths, strict=False):
             cell.pad_right(width - cell.cell_len)
         console.print(*cells, sep="  ", soft_wrap=True)
-
-
-def labelled(texts: Mapping[str, str]) -> None:
-    """Print each text beside its label, wrapped to fit the terminal. An empty text is left out.
-
-    Lines break only at spaces, so that a header's name or a URL can be copied.
-    """
-    shown = {label: text for label, text in texts.items() if text}
-    room = shutil.get_terminal_size().columns - max(map(len, shown)) - len("  ")
-    width = max(_NARROWEST_PROSE, min(room, _WIDEST_PROSE))
-    wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
-    rows: list[list[Cell]] = []
-    for label, text in shown.items():
-        first, *rest = (line for paragraph in text.splitlines() for line in wrapper.wrap(paragraph))
-        rows.append([(label, "dim"), first])
-        rows.extend(["", line] for line in rest)
-    table((), rows)
 
 
 def confirm(question: str, yes: bool) -> None:
