@@ -1,1 +1,1 @@
-"""`make bench`. docs/explanation/speed-and-cost.md gives the method and the current figures."""
+"""`make bench`. docs/speed-and-cost.md gives the method and the current figures."""

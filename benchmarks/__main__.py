@@ -1,4 +1,4 @@
-"""Prints the figures of docs/explanation/speed-and-cost.md, and the measurements behind them."""
+"""Prints the figures of docs/speed-and-cost.md, and the measurements behind them."""
 
 import os
 import platform

@@ -1,4 +1,4 @@
-"""Figures, in the Markdown of docs/explanation/speed-and-cost.md."""
+"""Figures, in the Markdown of docs/speed-and-cost.md."""
 
 from collections.abc import Iterable, Sequence
 from statistics import median, quantiles

@@ -1,4 +1,4 @@
-"""The benchmarks' arithmetic, and the write units on which docs/explanation/speed-and-cost.md's cost rests."""
+"""The benchmarks' arithmetic, and the write units on which docs/speed-and-cost.md's cost rests."""
 
 import json
 

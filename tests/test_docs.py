@@ -117,7 +117,8 @@ def send_each_handler_an_event(inbox, app):
         if sent.status == "scheduled":
             inbox.advance(route.delay + MINUTE)
         event = inbox.event(sent.source, sent.id)
-        assert event.status == "done", f"{route.label}: {event.history or event.status}"
+        expected = "unhandled" if route.is_ignored else "done"
+        assert event.status == expected, f"{route.label}: {event.history or event.status}"
 
 
 @pytest.mark.parametrize("sample", [each for each in samples("python", "py") if not is_excerpt(each)], ids=str)
@@ -156,7 +157,7 @@ def test_the_xml_sample_is_read_as_its_page_shows():
 
 
 def test_a_forwarded_event_has_the_keys_that_its_page_shows(inbox):
-    [shown] = samples("json", pages=[ROOT / "docs/how-to/forward-events.md"])
+    [shown] = samples("json", pages=[ROOT / "docs/handlers.md"])
     sqs, app = boto3.client("sqs"), App()
     queue = sqs.create_queue(QueueName="forwarded")["QueueUrl"]
     app.on("payments")(forward.to_sqs(queue))

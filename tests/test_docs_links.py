@@ -1,4 +1,4 @@
-"""Every link within the repository leads somewhere, whether a page or the code has it, and the index has every page."""
+"""Every link within the repository leads somewhere, in a page or in the code, and the README lists every page."""
 
 import re
 from functools import cache
@@ -15,7 +15,6 @@ CODE = [
     ROOT / "template.yaml",
     *(file for kind in ("py", "js", "toml") for file in sorted(ROOT.glob(f"src/**/*.{kind}"))),
 ]
-FOLDERS = {"Start here": "docs", "How-to guides": "how-to", "Reference": "reference", "Explanation": "explanation"}
 
 
 def tokens(text):
@@ -61,10 +60,7 @@ def test_every_page_that_a_message_an_alarm_or_a_comment_names_exists():
     assert [path for path in paths if not leads_somewhere(ROOT / "README.md", urlsplit(path))] == []
 
 
-def test_the_index_has_every_page_in_its_part():
-    parts = [part.partition("\n") for part in (DOCS / "README.md").read_text("utf-8").split("\n## ")[1:]]
-    listed = {(FOLDERS[title], DOCS / link.path) for title, _, text in parts for link in links(text)}
+def test_the_readme_lists_every_page():
+    table = (ROOT / "README.md").read_text("utf-8").partition("\n## The manual")[2]
 
-    pages = set(DOCS.rglob("*.md")) - {DOCS / "README.md"}
-
-    assert [page for page in pages if (page.parent.name, page) not in listed] == []
+    assert set(DOCS.rglob("*.md")) - {ROOT / link.path for link in links(table)} == set()

@@ -1,4 +1,4 @@
-"""Two reference pages end in what the code knows. `python -m tests.test_reference_pages` writes it again."""
+"""Five pages end in what the code knows. `python -m tests.test_reference_pages` writes it again."""
 
 import ast
 import inspect
@@ -10,18 +10,25 @@ import pytest
 
 import webhook_inbox
 from tests.conftest import ROOT
-from tests.senders.test_docs_page import table
 from webhook_inbox import client, forward
 from webhook_inbox.alerts import catalogue
 from webhook_inbox.model.job import Outcome
 from webhook_inbox.model.statuses import TRANSITIONS, Status
+from webhook_inbox.senders.declare.catalogue import builtin
 from webhook_inbox.tools.project.cloudformation import parse_template
 
-REFERENCE = ROOT / "docs/reference"
+DOCS = ROOT / "docs"
 MARK = "<!-- The rest is generated: python -m tests.test_reference_pages -->\n"
 # Only the processor and the commands use these.
 INTERNAL = {"App.route", "App.routes_for", "App.cued_by", "App.handlers_of", "App.limits_of", "App.registration_of"}
 INTERNAL |= {"Retry.wait", "Event.__init__", "Tenants.__init__", "Tenants.check_own_keys"}
+INDEPENDENT = {"live server", "published vector", "official SDK"}
+SUBJECTS = {"problem": "Problem: ", "notice": "Notice: ", "reminder": "Notice: ", "status": "", "alarm": ""}
+
+
+def table(heads, rows):
+    lines = [heads, ["---"] * len(heads), *rows]
+    return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)
 
 
 def signature(name, function):
@@ -47,12 +54,16 @@ def function_section(level, name, function):
     return [f"{level} {name}", signature(name, function), inspect.getdoc(function)]
 
 
+def is_property(node):
+    return any("property" in ast.unparse(each) for each in getattr(node, "decorator_list", ()))
+
+
 def attribute_rows(cls):
     for node, following in pairwise([*ast.parse(inspect.getsource(cls)).body[0].body, None]):
         if isinstance(node, ast.AnnAssign) and not node.target.id.startswith("_"):
             text = following.value.value if isinstance(following, ast.Expr) else ""
             yield [f"`{node.target.id}`", f"`{ast.unparse(node.annotation)}`", " ".join(text.split())]
-        elif isinstance(node, ast.FunctionDef) and node.decorator_list and not node.name.startswith("_"):
+        elif is_property(node) and not node.name.startswith("_"):
             kind = ast.unparse(node.returns).strip("'")
             yield [f"`{node.name}`", f"`{kind}`", " ".join(ast.get_docstring(node).split())]
 
@@ -61,7 +72,7 @@ def class_section(name, cls):
     members = {key: value for key, value in vars(cls).items() if f"{name}.{key}" not in INTERNAL}
     parts = [f"## {name}", *([signature(name, cls.__init__)] if "__init__" in members else []), inspect.getdoc(cls)]
     if rows := list(attribute_rows(cls)):
-        parts.append(table(["Attribute", "Type", "Meaning"], rows).rstrip())
+        parts.append(table(["Attribute", "Type", "Meaning"], rows))
     for key, value in members.items():
         if inspect.isfunction(value) and not key.startswith("_"):
             parts += function_section("###", f"{name}.{key}", value)
@@ -87,33 +98,16 @@ def parameter_row(name, parameter):
     return [f"`{name}`", str(parameter.get("Default", "Required")), values, parameter["Description"]]
 
 
-def read_template():
-    return parse_template((ROOT / "template.yaml").read_text("utf-8"))
-
-
-def alarm_descriptions():
-    """By the alarm's name, without the stack's."""
-    alarms = [each["Properties"] for each in read_template()["Resources"].values() if each["Type"].endswith("::Alarm")]
-    texts = {alarm["AlarmName"]["Fn::Sub"].partition(".")[2]: alarm["AlarmDescription"] for alarm in alarms}
-    return {name: text if isinstance(text, str) else text["Fn::Sub"] for name, text in texts.items()}
-
-
-def alarm_row(name, description):
-    return [f"[`{name}`](alerts.md#{catalogue.find(name)[0]})", description.partition(". ")[0] + "."]
-
-
 def stack():
-    template = read_template()
+    template = parse_template((ROOT / "template.yaml").read_text("utf-8"))
     outputs = {name: output.get("Description") for name, output in template["Outputs"].items()}
     parameters = [parameter_row(*item) for item in template["Parameters"].items()]
     return [
         "## Parameters",
-        table(["Parameter", "Default", "Values", "Meaning"], parameters).rstrip(),
+        table(["Parameter", "Default", "Values", "Meaning"], parameters),
         "## Outputs",
-        table(["Output", "Meaning"], [[f"`{name}`", text] for name, text in outputs.items() if text]).rstrip(),
+        table(["Output", "Meaning"], [[f"`{name}`", text] for name, text in outputs.items() if text]),
         "The other outputs name the stack's parts: " + ", ".join(f"`{n}`" for n in outputs if not outputs[n]) + ".",
-        "## Alarms",
-        table(["Alarm", "Goes off when"], [alarm_row(*item) for item in alarm_descriptions().items()]).rstrip(),
     ]
 
 
@@ -122,27 +116,55 @@ def transitions():
         return ", ".join(f"`{status}`" for status in statuses)
 
     rows = [[each.cause, names(*each.before), names(each.after)] for each in TRANSITIONS]
-    return [table(["Cause", "From", "To"], rows).rstrip()]
+    return [table(["Cause", "From", "To"], rows)]
 
 
-GENERATED = {"python-api.md": python_api, "statuses.md": transitions, "stack.md": stack}
+def alerts():
+    rows = [
+        [f"`{cause}`", SUBJECTS[entry.kind] + catalogue.in_general(entry.headline), entry.alarm]
+        for cause, entry in catalogue.CATALOGUE.items()
+    ]
+    return [table(["Alert", "Headline", "Alarm"], rows)]
+
+
+def senders():
+    rows = [
+        [f"`{name}`", entry.title, ", ".join(entry.evidence), "confirmed" if entry.id_confirmed else "unsettled"]
+        for name, entry in builtin().items()
+    ]
+    return [f"## The {len(rows)} built-in senders", table(["`sender`", "Service", "Signature", "Identity"], rows)]
+
+
+GENERATED = {
+    "alerts.md": alerts,
+    "reference/python-api.md": python_api,
+    "reference/senders.md": senders,
+    "reference/stack.md": stack,
+    "reference/statuses.md": transitions,
+}
 
 
 def current(name):
-    written = (REFERENCE / name).read_text("utf-8").partition(MARK)[0]
+    written = (DOCS / name).read_text("utf-8").partition(MARK)[0]
     return written + MARK + "".join(f"\n{part}\n" for part in GENERATED[name]())
 
 
 @pytest.mark.parametrize("name", GENERATED)
 def test_a_generated_page_is_current(name):
-    assert (REFERENCE / name).read_text("utf-8") == current(name), "Run python -m tests.test_reference_pages"
+    assert (DOCS / name).read_text("utf-8") == current(name), "Run python -m tests.test_reference_pages"
 
 
 def test_every_status_and_outcome_has_a_row():
-    rows = re.findall(r"(?m)^\| `(\w+)` \|", (REFERENCE / "statuses.md").read_text("utf-8"))
+    rows = re.findall(r"(?m)^\| `(\w+)` \|", (DOCS / "reference/statuses.md").read_text("utf-8"))
     assert sorted(rows) == sorted([*get_args(Status), *get_args(Outcome)])
+
+
+def test_the_readme_counts_the_senders_and_their_evidence():
+    independent = [entry for entry in builtin().values() if INDEPENDENT & set(entry.evidence)]
+    readme = " ".join((ROOT / "README.md").read_text("utf-8").split())
+    assert f"Of the {len(builtin())} built-in senders, {len(independent)} have" in readme
 
 
 if __name__ == "__main__":
     for page in GENERATED:
-        (REFERENCE / page).write_text(current(page), "utf-8")
+        (DOCS / page).write_text(current(page), "utf-8")

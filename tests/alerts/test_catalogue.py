@@ -1,4 +1,4 @@
-"""One catalogue gives every alert its words. `python -m tests.alerts.test_catalogue` writes its page of the manual."""
+"""One catalogue gives every alert its words."""
 
 import json
 import re
@@ -7,67 +7,19 @@ import pytest
 from click.testing import CliRunner
 
 from tests.conftest import ROOT
-from tests.senders.test_docs_page import table
 from tests.support import SHOP, minutes, subjects
-from tests.test_reference_pages import alarm_descriptions
 from webhook_inbox.alerts import catalogue
 from webhook_inbox.alerts.catalogue import CATALOGUE, Entry
 from webhook_inbox.alerts.checks.facts import CHECKS, check
 from webhook_inbox.tools.admin.status import status
 from webhook_inbox.tools.cli import main
+from webhook_inbox.tools.project.cloudformation import parse_template
 
 TOML = SHOP + "silence = false\n"
-PAGE = ROOT / "docs/reference/alerts.md"
-INTRODUCTION = """\
-# Alerts
-
-<!-- This page is generated: python -m tests.alerts.test_catalogue -->
-
-Start with `inbox status`, which says what is wrong, which source is affected, and what to run next. Add
-`--config-env NAME` for another environment. `inbox explain NAME` prints any section of this page. Whatever is broken,
-an event that was answered with a 2xx is stored. [Recover missed events](../how-to/recover-missed-events.md) says how to
-get the others, and [Get alerts](../how-to/get-alerts.md) says how to receive alerts.
-
-The watchdog is a function that checks the inbox each minute, and sends all that is new as one digest. A message's
-subject starts with one of these words:
-
-- **Problem**: Something is wrong. You get a message that starts with **Cleared** when it is over, and not before.
-- **Notice**: Something may well be as you want it. No message clears it, and a **Reminder** may follow.
-
-CloudWatch alarms back up those messages, and also cover what the watchdog cannot report, such as its own failure. An
-alarm's full name starts with the stack's name, as in `shop-inbox.backlog`."""
-SENT_AS = {
-    "problem": "Problem",
-    "notice": "Notice",
-    "reminder": "Notice, repeated",
-    "status": "Shown by `inbox status`",
-    "alarm": "Alarm only",
-}
-
-
-def section(cause, entry):
-    parts = [f"## {cause}", f"**{catalogue.in_general(entry.headline)}**", catalogue.explanation(cause)]
-    if entry.guide:
-        title = (ROOT / "docs" / entry.guide.partition("#")[0]).read_text("utf-8").partition("\n")[0].removeprefix("# ")
-        parts.append(f"See also [{title}](../{entry.guide}).")
-    return "\n\n".join(parts)
-
-
-def current():
-    rows = [
-        [f"[`{cause}`](#{cause})", catalogue.in_general(entry.headline), SENT_AS[entry.kind], entry.alarm]
-        for cause, entry in CATALOGUE.items()
-    ]
-    index = table(["Alert", "Headline", "Sent as", "Alarm"], rows).rstrip()
-    return "\n\n".join([INTRODUCTION, index, *(section(*each) for each in CATALOGUE.items())]) + "\n"
 
 
 def explain(*arguments):
     return CliRunner().invoke(main, ["explain", *arguments])
-
-
-def test_the_page_is_current():
-    assert PAGE.read_text("utf-8") == current(), "Run python -m tests.alerts.test_catalogue"
 
 
 @pytest.fixture
@@ -101,7 +53,6 @@ def test_a_new_alert_takes_one_check_and_one_entry(inbox, app, monkeypatch, own_
     )
     assert [problem.cause for problem in status(inbox.engine.operator).problems] == ["fire"]
     assert "Fire is hot." in explain("fire").output
-    assert "Fire is hot." in current()
     on_fire.clear()
     minutes(inbox, 2)
     assert subjects(inbox) == ["Problem: shop is on fire", "Cleared: shop has been put out"]
@@ -111,6 +62,14 @@ def test_every_problem_has_a_check_and_a_headline_for_its_clearing():
     problems = {cause for cause, entry in CATALOGUE.items() if entry.kind == "problem"}
     assert problems <= {cause for causes in CHECKS.values() for cause in causes} <= CATALOGUE.keys()
     assert problems == {cause for cause, entry in CATALOGUE.items() if entry.cleared}
+
+
+def alarm_descriptions():
+    """By the alarm's name, without the stack's."""
+    resources = parse_template((ROOT / "template.yaml").read_text("utf-8"))["Resources"].values()
+    alarms = [each["Properties"] for each in resources if each["Type"].endswith("::Alarm")]
+    texts = {alarm["AlarmName"]["Fn::Sub"].partition(".")[2]: alarm["AlarmDescription"] for alarm in alarms}
+    return {name: text if isinstance(text, str) else text["Fn::Sub"] for name, text in texts.items()}
 
 
 def test_the_catalogue_and_the_template_have_the_same_alarms():
@@ -155,7 +114,3 @@ def test_explain_suggests_the_nearest_name(name, suggestion):
     result = explain(name)
     assert result.exit_code == 2
     assert result.output == f'No alert is called "{name}".{suggestion} `inbox explain` lists them all.\n'
-
-
-if __name__ == "__main__":
-    PAGE.write_text(current(), "utf-8")

@@ -94,7 +94,7 @@ def change_a_path_under_traffic(production):
 
 
 def tear_down(environment):
-    """The steps of "Delete everything" in docs/how-to/restore-and-delete.md."""
+    """The steps of "Delete everything" in docs/deploying.md."""
     dynamodb, s3 = environment.account("dynamodb"), environment.account("s3")
     table, bucket = environment.outputs["TableName"], environment.outputs["BucketName"]
     environment.account("iam").detach_user_policy(

@@ -382,7 +382,7 @@ def test_a_deploy_that_would_replace_the_table_fails(stacks, tmp_path):
 
 
 def test_another_table_can_take_the_place_of_the_stacks_own(stacks):
-    """Steps 3 and 4 of "Restore the table" in docs/how-to/restore-and-delete.md, with a copy made by hand."""
+    """Steps 2 and 3 of "Restore the table" in docs/deploying.md, with a copy made by hand."""
     stack, dynamodb = stacks["rest"], stacks["rest"].account("dynamodb")
     stack.wait_for("evt_early", "done")
     old, restored = stack.outputs["TableName"], f"{stack.stack}.events-2"

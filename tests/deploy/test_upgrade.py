@@ -342,7 +342,7 @@ def new_key(deploy):
 
 
 def upgrade(project, library):
-    """The steps of "Upgrades" in docs/how-to/deploy.md, up to `sam build`."""
+    """The steps of "Upgrades" in docs/deploying.md, up to `sam build`."""
     install = ("pip", "install", "--python", ".venv", "--reinstall-package", "webhook-inbox", library)
     run(".venv/bin/uv", *install, cwd=project)
     run(".venv/bin/inbox", "upgrade", "--yes", cwd=project)

@@ -1,4 +1,4 @@
-"""The examples of docs/how-to/serve-tenants.md."""
+"""The examples of docs/tenants.md."""
 
 import importlib
 import sys

@@ -1,6 +1,6 @@
 """Every alert: what it is called, what it means, and what its reader should do.
 
-The messages, `inbox status`, the console, `inbox explain` and docs/reference/alerts.md all take their words from here.
+The messages, `inbox status`, the console, `inbox explain` and docs/alerts.md all take their words from here.
 To add an alert, add an entry here and a check in `checks`.
 """
 
@@ -46,8 +46,6 @@ class Entry(Struct, frozen=True, kw_only=True):
     """While one of these causes stands for the same source, this alert is neither shown nor cleared."""
     misses_events: bool = False
     """Events may have been missed, so the explanation ends with how to recover them."""
-    guide: str = ""
-    """A page of the manual, to which the generated page links."""
 
 
 class Alert(Struct, frozen=True, omit_defaults=True):
@@ -148,7 +146,6 @@ CATALOGUE: dict[str, Entry] = {
         symptom="intake",
         hidden_by=("endpoint-off",),
         misses_events=True,
-        guide="reference/inbox-toml.md#silence-and-the-calendar",
         advice="Check that the webhook is enabled at the sender, and has the URL that "
         "`inbox connect {source}{option}` prints.{refusals}",
         explanation="""
@@ -172,7 +169,6 @@ CATALOGUE: dict[str, Entry] = {
         alarm="deliveries-lost",
         symptom="intake",
         misses_events=True,
-        guide="how-to/recover-refused-deliveries.md",
         explanation="""
         The inbox is refusing requests that look like real deliveries. The alert and `inbox status` name the source,
         and give each reason with its count and its fix.
@@ -214,7 +210,6 @@ CATALOGUE: dict[str, Entry] = {
         cleared="{source} has a secret again",
         symptom="intake",
         misses_events=True,
-        guide="how-to/recover-refused-deliveries.md",
         advice="Run `inbox secret set {source}{option}`.",
         explanation="""
         The source has no usable signing key, so the inbox cannot verify its deliveries and answers them with 503. A new
@@ -229,7 +224,6 @@ CATALOGUE: dict[str, Entry] = {
         kind="problem",
         headline="handlers of {source} are failing",
         cleared="handlers of {source} are no longer failing",
-        guide="how-to/control-retries.md",
         advice=_SEE_AND_REPLAY.replace("STATUS", "retrying")
         + " If the handler was renamed or removed, the events have the status `waiting` instead. "
         "Put the handler back, or run `inbox discard --source {source}{only} --status waiting{option}`.",
@@ -255,7 +249,6 @@ CATALOGUE: dict[str, Entry] = {
         headline="events of {source} have failed",
         cleared="{source} has no failed events",
         alarm="failed-events",
-        guide="how-to/control-retries.md",
         advice=_SEE_AND_REPLAY.replace("STATUS", "{status}"),
         explanation="""
         The inbox has stopped retrying some events. A failed event never expires, and keeps its whole payload until you
@@ -330,7 +323,6 @@ CATALOGUE: dict[str, Entry] = {
         cleared="processing has caught up",
         alarm="backlog",
         symptom="processing",
-        guide="how-to/use-async-and-threads.md",
         advice="The events are safe. To add workers, raise QueueConcurrency. "
         "`inbox doctor{option}` says how high it can go.",
         explanation="""
@@ -349,7 +341,6 @@ CATALOGUE: dict[str, Entry] = {
         cleared="processing is no longer stuck",
         alarm="backlog",
         symptom="processing",
-        guide="how-to/deploy.md#what-handlers-need",
         advice="The events are safe. Run `inbox doctor{option}`.",
         explanation="""
         Events are not reaching your handlers, although the run queue is empty. An event has waited 15 minutes, or the
@@ -368,7 +359,6 @@ CATALOGUE: dict[str, Entry] = {
         kind="status",
         headline="the watchdog has stopped, or alerts reach nobody",
         alarm="watchdog-stopped",
-        guide="how-to/get-alerts.md",
         advice="Until it works again, some retries wait and problems go unreported. Run `inbox doctor{option}`.",
         explanation="""
         The watchdog is the function that runs each minute to wake overdue jobs, remove expired data and report
@@ -391,7 +381,6 @@ CATALOGUE: dict[str, Entry] = {
         kind="problem",
         headline="the webhook of {source} is switched off",
         cleared="the webhook of {source} is no longer reported off",
-        guide="how-to/catch-up.md",
         advice="Switch it on at the sender.",
         explanation="""
         The sender has told catch-up that the source's webhook is disabled. This explains why no events arrive, so you
@@ -406,7 +395,6 @@ CATALOGUE: dict[str, Entry] = {
         kind="problem",
         headline="the API key of {source} is refused",
         cleared="the API key of {source} is no longer refused",
-        guide="how-to/catch-up.md",
         advice="Run `inbox handler-secret set {secret}{option}`, and give it {permission}.",
         explanation="""
         Catch-up has stopped, because its API key is missing, wrong or expired, or lacks a permission. Ordinary
@@ -422,7 +410,6 @@ CATALOGUE: dict[str, Entry] = {
         kind="problem",
         headline="catch-up of {source} is refused",
         cleared="catch-up of {source} is no longer refused",
-        guide="how-to/catch-up.md",
         advice="Check [sources.{source}.catch_up] in inbox.toml, and that its handler secret holds {permission}. "
         "If the webhook reaches this source through a proxy, set the source's `url`.",
         explanation="""
@@ -448,7 +435,6 @@ CATALOGUE: dict[str, Entry] = {
         headline="catch-up of {source} is behind",
         cleared="catch-up of {source} is no longer behind",
         hidden_by=("key-refused", "request-refused"),
-        guide="how-to/catch-up.md",
         advice="Check the sender's status page, and run `inbox catch-up {source}{option}` to try again now.",
         explanation="""
         Catch-up is over two hours late for this source, so an event that the sender failed to deliver in that time has
@@ -466,7 +452,6 @@ CATALOGUE: dict[str, Entry] = {
         kind="problem",
         headline="events of {source} are too old to recover",
         cleared="the gap in {source} is no longer reported",
-        guide="how-to/catch-up.md#how-far-back-it-looks",
         advice="{steps} This alert clears by itself after {shown_for}.",
         explanation="""
         Catch-up cannot check the period that the alert gives, so events from that period may be missing. The alert
@@ -485,7 +470,6 @@ CATALOGUE: dict[str, Entry] = {
         kind="problem",
         headline="missing events of {source} need a resend",
         cleared="the resend for {source} is no longer awaited",
-        guide="how-to/catch-up.md",
         advice="Run `stripe events resend ID --webhook-endpoint {endpoint}` for each. "
         "Catch-up recovers such events by itself once the endpoint has the account's default API version.",
         explanation="""
@@ -502,7 +486,6 @@ CATALOGUE: dict[str, Entry] = {
         kind="problem",
         headline="missing events of {source} cannot be read",
         cleared="unread events of {source} are no longer reported",
-        guide="how-to/write-your-own-catch-up.md",
         advice="Correct that, and run `inbox catch-up {source} --since {since}{option}`. If you cannot correct it, "
         "export them from the sender, and run `inbox ingest {source} FILE{option}`.",
         explanation="""
@@ -524,7 +507,6 @@ CATALOGUE: dict[str, Entry] = {
         kind="reminder",
         headline="events of {source} are going unhandled",
         reminder="events of {source} are still unhandled",
-        guide="how-to/write-handlers.md",
         advice="If a handler should match, check its pattern with `inbox check`, deploy, and run "
         "`inbox replay --source {source} --status unhandled{option}`. "
         'If none should, add app.ignore("{source}", TYPE), which ends these alerts when the next such event comes.',
@@ -552,7 +534,6 @@ CATALOGUE: dict[str, Entry] = {
     "long-wait": Entry(
         kind="notice",
         headline="an event of {source} will wait {duration}",
-        guide="how-to/control-retries.md",
         advice="`inbox list --source {source} --status retrying{option}` shows it. "
         "If that is a mistake, correct the handler, deploy, and run `inbox replay {source} ID{option}`.",
         explanation="""
@@ -567,7 +548,6 @@ CATALOGUE: dict[str, Entry] = {
     "unmatched-path": Entry(
         kind="notice",
         headline="a keep or mask path of {source} never matches",
-        guide="explanation/privacy.md#store-less",
         advice="If the field should be there, correct the path in inbox.toml, and deploy. "
         "If only rare events have it, nothing is wrong. Each path is reported once.",
         explanation="""
@@ -587,7 +567,6 @@ CATALOGUE: dict[str, Entry] = {
     "unmatched-entity": Entry(
         kind="notice",
         headline="a cancel_on or wait_for finds no id in events of {source}",
-        guide="how-to/cancel-or-await-an-event.md",
         advice="If the id should be there, correct the `entity` of the `Match`, deploy, and replay those events. "
         "If only some events have it, nothing is wrong. Each path is reported once.",
         explanation="""
@@ -603,7 +582,6 @@ CATALOGUE: dict[str, Entry] = {
         kind="notice",
         headline="some refused deliveries to {source} were not kept",
         misses_events=True,
-        guide="how-to/recover-refused-deliveries.md",
         advice="`inbox quarantine list {source}{option}` shows the requests that are kept. "
         "If they are all forgeries, run `inbox quarantine clear {source}{option}` to make room.",
         explanation="""
@@ -619,7 +597,6 @@ CATALOGUE: dict[str, Entry] = {
     "quarantine-expiring": Entry(
         kind="reminder",
         headline="refused deliveries to {source} will soon be deleted",
-        guide="how-to/recover-refused-deliveries.md",
         advice="`inbox quarantine list {source}{option}` says why each was refused. If any is a real delivery, fix the "
         "cause before then, and it will run by itself. Forgeries need nothing from you.",
         explanation="""
@@ -636,7 +613,6 @@ CATALOGUE: dict[str, Entry] = {
     "recovered": Entry(
         kind="notice",
         headline="{deliveries} recovered",
-        guide="how-to/recover-refused-deliveries.md",
         advice="The recovered events run like any others, so you need do nothing about them.",
         explanation="""
         A source's keys or settings changed, so the watchdog verified the requests in its quarantine again, and some
@@ -648,7 +624,6 @@ CATALOGUE: dict[str, Entry] = {
     "tenant-refused": Entry(
         kind="notice",
         headline="deliveries are refused for {tenants} of {source}",
-        guide="how-to/serve-tenants.md",
         advice=(
             "`inbox quarantine list {source} --tenant NAME{option}` says what is wrong. Once the tenant has the right "
             "key, the deliveries that were kept run by themselves. `inbox tenants list {source} --refused{option}` "
@@ -671,7 +646,6 @@ CATALOGUE: dict[str, Entry] = {
     "oversized": Entry(
         kind="notice",
         headline="a delivery was probably too large to receive",
-        guide="reference/limits.md",
         advice="Look for a 413 in your senders' delivery logs, and fetch that event from its sender.",
         explanation="""
         Lambda refuses a body of over about 4.5 MB without running the receiver, so the delivery is neither stored nor
@@ -688,7 +662,6 @@ CATALOGUE: dict[str, Entry] = {
     "chat-refused": Entry(
         kind="notice",
         headline="alerts are not reaching chat",
-        guide="how-to/get-alerts.md",
         advice="Create a new webhook, and run `inbox alerts set{option}`.",
         explanation="""
         The chat service refused an alert, usually because its webhook has been revoked or its channel has been
@@ -702,7 +675,6 @@ CATALOGUE: dict[str, Entry] = {
     "chat-missed": Entry(
         kind="notice",
         headline="chat missed some alerts",
-        guide="how-to/get-alerts.md",
         advice="Run `inbox status{option}` to see the problems that still stand.",
         explanation="""
         The chat webhook is taking alerts again, after a refusal or an outage. The watchdog tells of each problem only
@@ -714,7 +686,6 @@ CATALOGUE: dict[str, Entry] = {
         kind="alarm",
         headline="DynamoDB is refusing writes",
         alarm="table-refusing",
-        guide="explanation/speed-and-cost.md#scale",
         explanation="""
         The receiver could not write to the table in at least three of the last ten minutes. DynamoDB is either down or
         throttling the table. No sender has to resend anything: the receiver saves the events in S3 and acknowledges
