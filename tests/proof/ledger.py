@@ -117,7 +117,7 @@ class Ledger:
         is_gone = status == 410 and (facts[0].source, facts[0].tenant) in self.removed
         self.require(status in (200, 401, 502, 503) or is_gone, "a reply that no sender expects", status)
         for fact in facts:
-            fact.refused |= status == 401
+            fact.refused |= status in (401, 502)  # A receiver may die after it has kept a refused request.
         for fact in facts if status == 200 else ():
             self.require(fact.pk in self.records or self._is_spooled(fact), "lost", fact.id)
             self.counts["duplicates" if fact.acknowledged else "events"] += 1
