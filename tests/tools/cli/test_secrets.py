@@ -116,6 +116,18 @@ def test_a_rotation_refuses_no_delivery_and_ends_within_the_stated_time(inbox, r
     assert (status_with(inbox, old), status_with(inbox, "new")) == (401, 200)
 
 
+def test_a_key_has_been_used_if_it_recovered_a_request_from_before_it_was_set(inbox, run):
+    [old] = secrets(inbox)
+    assert status_with(inbox, "right", "refused") == 401
+    inbox.clock.offset += 5
+    assert status_with(inbox, old) == 200
+    inbox.clock.offset += 5
+    run("secret", "set", "shop", input="right")
+    run("quarantine", "retry", "shop")
+
+    assert all(key["last_used_at"] for key in run("secret", "list", "shop", "--json").lines)
+
+
 def test_the_only_key_that_has_worked_is_retired_only_by_its_id(inbox, run):
     [good] = secrets(inbox)
     assert status_with(inbox, good) == 200

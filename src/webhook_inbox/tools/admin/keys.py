@@ -122,7 +122,7 @@ def last_uses(services: Services, source: str, keys: list[Key], tenant: str | No
     for entry in islice(entries, SEARCHED_EVENTS):
         if entry.key_id in wanted:
             found.setdefault(entry.key_id, entry.received_at)
-        if all(key.id in found or key.added_at > entry.received_at for key in keys):
+        if found.keys() == wanted:  # A key may have recovered an event that is older than itself.
             break
     return found
 
