@@ -154,6 +154,7 @@ def test_a_terminal_labels_a_senders_facts_in_plain_words(terminal):
 
     for fact in ("Signing key Workbench", "Checked by HMAC-SHA256", "Window 5m", "Tenant field `body:account`"):
         assert fact in words
+    assert "Signature in `header:Stripe-Signature`, after `v1=`, in hex" in words
     assert "Not covered" not in words
 
 

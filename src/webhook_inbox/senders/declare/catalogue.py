@@ -19,7 +19,7 @@ from webhook_inbox.senders.declare.validation import signs_what_is_compared, val
 Evidence = Literal[
     "live server", "published vector", "official SDK", "documentation only", "second-hand", "our own scheme"
 ]
-IdEvidence = Literal["live server", "maker's documentation", "maker's code or samples", "second-hand", "none"]
+IdEvidence = Literal["live server", "sender's documentation", "sender's code or samples", "second-hand", "none"]
 
 KEYS = tuple(name for name in Sender.__struct_fields__ if name != "name")
 
@@ -75,7 +75,7 @@ class Entry(About, frozen=True, kw_only=True):
             return "Basic authentication" if sender.algorithm == "basic" else "A static token"
         if sender.uses_jwt:
             return f"A signed token ({sender.algorithm.removeprefix('jwt-').upper()})"
-        # The text goes in a cell of a Markdown table, which cannot hold a line break.
+        # The text goes in a cell of a table, which cannot hold a line break.
         message = each(sender.message)[0].replace("\n", "\\n")
         return f"{sender.algorithm.upper().replace('ED2', 'Ed2')} of `{message}`"
 

@@ -9,6 +9,7 @@ import click
 from webhook_inbox import units
 from webhook_inbox.config.catch_up import VENDORS
 from webhook_inbox.errors import ConfigError, suggest
+from webhook_inbox.senders import Sender
 from webhook_inbox.senders.declare import catalogue, templates
 from webhook_inbox.tools.cli import options, output
 
@@ -27,10 +28,13 @@ _LABELS = {
     "tenant": "Tenant field",
     "algorithm": "Algorithm",
     "checked_by": "Checked by",
+    "signature": "Signature in",
+    "timestamp": "Signed time in",
     "signs_url": "Signs the URL",
     "unsigned": "Not covered",
     "window": "Window",
     "identity": "Identity",
+    "type": "Type from",
     "evidence": "Kinds of evidence",
     "signature_evidence": "Signature evidence",
     "identity_evidence": "Identity evidence",
@@ -128,9 +132,26 @@ def _details(entry: catalogue.Entry) -> dict[str, str | bool]:
         "signs_url": sender.signs_url,
         "catch_up": sender.name in VENDORS,
         "checked_by": entry.signed,
+        "signature": _signature(sender),
+        "timestamp": _quoted(sender.timestamp),
+        "type": _quoted(sender.type),
         "window": units.span(sender.window) if sender.timestamp and sender.window else "",
         "identity": entry.identity,
-        "tenant": ", else ".join(f"`{field}`" for field in templates.each(sender.tenant)),
+        "tenant": _quoted(sender.tenant),
         "signature_evidence": entry.basis,
         "identity_evidence": f"{entry.id_evidence.capitalize()}. {entry.id_basis}",
     }
+
+
+def _signature(sender: Sender) -> str:
+    """Say where the signature arrives, and how it is written."""
+    text = _quoted(sender.signature)
+    if sender.prefix:
+        text += f", after `{sender.prefix}`"
+    if not (sender.uses_token or sender.uses_jwt):
+        text += f", in {sender.encoding}"
+    return text
+
+
+def _quoted(fields: str | tuple[str, ...]) -> str:
+    return ", else ".join(f"`{field}`" for field in templates.each(fields))
