@@ -37,7 +37,10 @@ class Client:
     def __init__(self, stack: str | None = None, *, region: str | None = None, profile: str | None = None) -> None:
         self._stack = stack or os.environ.get("INBOX_STACK", "")
         if not self._stack:
-            raise ConfigError('Name the stack, as in Client("shop-inbox"), or set the variable INBOX_STACK.')
+            raise ConfigError(
+                'Name the stack, as in Client("shop-inbox"), or set the variable INBOX_STACK. '
+                "For `inbox dev`, use Client.local()."
+            )
         self._region, self._profile = region, profile
         self._tenants: Callable[[str], Tenants] = self._from_table
 

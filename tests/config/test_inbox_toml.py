@@ -82,6 +82,7 @@ def test_a_file_as_windows_saves_it_and_people_type_it_reads_the_same(project):
         ('[sources."a/b"]\nsender = "stripe"', ["lower-case letters"]),
         ('[sources._canary]\nsender = "stripe"', ["lower-case letters"]),
         (SHOP + 'silense = "1h"', ['unknown setting "silense"', 'Did you mean "silence"?']),
+        (SHOP + 'secret = "whsec_1"', ["does not belong", "inbox secret set shop"]),
         (SHOP + "silence = 6", ["silence", "a number and a unit"]),
         (SHOP + "silence = true", ["silence", "a number and a unit"]),
         (SHOP + 'silence = "46d"', ["silence", '"45d"']),

@@ -95,6 +95,8 @@ def _config(document: _Document, environment: str) -> Config:
         where = "" if environment == DEFAULT_ENVIRONMENT else f" in env.{environment}"
         with within(f'source "{name}"{where}'):
             merged = {"path": name} | inherited | table | table.get("env", {}).get(environment, {})
+            if merged.keys() & {"secret", "key"}:
+                raise ValueError(f"a key does not belong in this file. Remove it, and run `inbox secret set {name}`.")
             sources[name] = _source(name, merged | {"env": {}}, document.senders)
     _refuse_collisions(sources.values())
     sender = catalogue.resolve("timestamped", {}, {})

@@ -259,3 +259,10 @@ def test_a_line_that_keep_would_empty_is_named_before_anything_is_stored(ingest,
     result = ingest([{"id": "a", "total": 1}, {"id": "b"}], source="kept", code=2)
     assert "Line 2: the payload has none of the fields in `keep`" in result.stderr
     assert rows(inbox) == []
+
+
+def test_import_and_ingest_each_name_the_other_when_given_its_file(run):
+    events, ids = '{"id": "evt_1", "type": "paid"}\n', "evt_1\nevt_2\n"
+
+    assert "`inbox ingest`" in run("import", "shop", "-", "--dry-run", input=events, code=2).stderr
+    assert "`inbox import`" in run("ingest", "shop", "-", "--dry-run", input=ids, code=2).stderr

@@ -98,6 +98,7 @@ def test_export_and_erase_take_all_of_one_tenant_and_nothing_of_another(inbox, r
     assert [line.get("status", "kept") for line in exported] == ["done", "kept", "quarantined"]
     assert "private to a" in json.dumps(exported)
     assert "private to b" not in json.dumps(exported)
+    assert "letter case counts" in run("erase", "--tenant", "A", "--dry-run").stderr
     assert run("erase", "--tenant", "a", "--dry-run", "--json").lines[0]["found"] == 1
 
     assert run("erase", "--tenant", "a", "--yes", "--json").lines[0]["erased"] == 1

@@ -21,6 +21,10 @@ _VALUE_START = re.compile(r"[^\s\ufeff]")
 _SKIMMER = json.JSONDecoder(object_pairs_hook=lambda pairs: None)
 TOO_COMPLEX = "it is nested too deeply, or holds a number too long to read."
 
+_NOT_JSON = (
+    "To run its events, use `inbox ingest`. To keep them from running, put each id alone on its line, "
+    "as `jq -r .id` does."
+)
 _DELIMITERS = ",;\t|"
 # The delimiter is chosen from this many lines, which is enough to get past any title.
 _SAMPLED_LINES = 100
@@ -93,6 +97,8 @@ def json_values(text: str) -> Iterator[JsonValue]:
         except json.JSONDecodeError as error:
             problem = f"it is not one whole JSON value, and reading stopped at line {error.lineno}"
             fix = "Remove any comment, fence or trailing comma. If the file was cut short, export it again."
+            if not text.lstrip().startswith(("{", "[")):
+                fix += " For a list of ids whose events must not run, use `inbox import`."
             raise error_at(text, start, f"{problem}, column {error.colno}. {fix}") from None
         except (RecursionError, ValueError):
             raise error_at(text, start, TOO_COMPLEX) from None
@@ -107,6 +113,8 @@ def ids_in(data: bytes, column: str | None) -> list[str]:
     text = text_of(data, errors="replace")  # A name in another column may be in any encoding.
     if "\0" in text:
         raise ConfigError('The file has NUL bytes, as a workbook or UTF-16 has. Save it as "CSV UTF-8", or as UTF-8.')
+    if not column and re.match(r'\s*[\[{]\s*["{]', text):
+        raise ConfigError(f"The file is JSON. {_NOT_JSON}")
     rows = _rows(text)
     if not rows:
         raise ConfigError("The file holds no ids. Put one on each line.")
@@ -217,7 +225,7 @@ def _checked(row: _Row, index: int) -> str:
     if _REFORMATTED.fullmatch(value):
         raise ConfigError(f'Line {row.line}: a spreadsheet has turned an id into "{value}". {_AS_TEXT}')
     if value.startswith(('{"', '["')):
-        raise ConfigError(f"Line {row.line} is JSON. Put each id alone on its line, as `jq -r .id` does.")
+        raise ConfigError(f"Line {row.line} is JSON. {_NOT_JSON}")
     if re.search(r"[\s\ufffd]", value) or not value.isprintable() or len(value.encode()) > MAX_ID_BYTES:
         raise ConfigError(
             f"Line {row.line}: {value[:60]!r} is not an id, which is one word of up to {MAX_ID_BYTES} bytes. "

@@ -217,6 +217,10 @@ def _erase_tenant(
     counts = Counter(record.source for record in found.records)
     where = " and ".join(f"{plural(counts[name])} in {name}" for name in found.sources)
     summary = f"Tenant {tenant} has {where}{_and_others(len(found.results), len(found.requests))}."
+    if not (total or found.results or found.requests):
+        output.note(
+            "Nothing is stored under that name. Check its spelling, and note that letter case counts.", "yellow"
+        )
     if dry_run:
         output.result(as_json, {"tenant": tenant, "found": total, "erased": 0}, f"{summary} Nothing was changed.")
         return

@@ -122,7 +122,10 @@ class StoredEvent:
 def _unix_time(moment: datetime | float | str | None) -> float | None:
     """Convert to Unix seconds. A time with no offset is taken as UTC, as the commands take it."""
     if isinstance(moment, str):
-        moment = datetime.fromisoformat(moment)
+        try:
+            moment = datetime.fromisoformat(moment)
+        except ValueError:
+            raise ValueError("occurred_at is a datetime, ISO 8601, or Unix time, as in inbox.clock() - 60.") from None
     if isinstance(moment, datetime):
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     return moment
