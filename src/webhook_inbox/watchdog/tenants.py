@@ -10,7 +10,7 @@ from webhook_inbox.alerts.checks.sources import enough_refusals, some_of
 from webhook_inbox.config import Source
 from webhook_inbox.model import tenants
 from webhook_inbox.model.job import Lane
-from webhook_inbox.model.tenants import SETTLED_AFTER, TenantPause, TenantRequest
+from webhook_inbox.model.tenants import TenantPause, TenantRequest
 from webhook_inbox.quarantine import tenant_refusals
 from webhook_inbox.quarantine.counters import Occupancy
 from webhook_inbox.quarantine.reasons import reason_named
@@ -23,7 +23,7 @@ from webhook_inbox.runtime.services import Services
 from webhook_inbox.senders.types import Certificates
 from webhook_inbox.tenants.registry import SETTINGS, SourceSettings
 from webhook_inbox.tenants.sweeps import Sweep
-from webhook_inbox.units import HOUR
+from webhook_inbox.units import HOUR, MINUTE
 from webhook_inbox.watchdog import recheck
 from webhook_inbox.watchdog.run import WatchdogRun
 
@@ -32,6 +32,10 @@ _SHARE = 0.55
 
 # One source's messages about refused tenants are at least this far apart, however many tenants there are.
 _BETWEEN_MESSAGES = HOUR
+
+# A processor that saw a pause may park a job for five minutes after the resume, and nothing else would wake that job.
+# The rest is room for the index's lag, and for the clock of the operator's machine.
+_PARKED_WITHIN = 20 * MINUTE
 
 
 def tend(run: WatchdogRun, certificates: Certificates) -> None:
@@ -146,7 +150,7 @@ def wake_resumed(run: WatchdogRun) -> None:
             for _ in scheduler.wake_parked(run.services, run.indexes, source, pause.tenant, in_threads):
                 if run.used_share(_SHARE):
                     return
-            if began_at > pause.resumed_at + SETTLED_AFTER:  # No processor that saw the pause is still parking jobs.
+            if began_at > pause.resumed_at + _PARKED_WITHIN:
                 run.table.put(replace(pause, resumed_at=None))
 
 
