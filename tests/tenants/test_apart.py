@@ -11,9 +11,10 @@ from tests.tenants.support import BOTH, TOML, deliver, send, statuses
 from webhook_inbox import App, Match, PermanentError
 from webhook_inbox.config import inbox_toml
 from webhook_inbox.errors import ConfigError
+from webhook_inbox.model import lifecycle
 from webhook_inbox.model.item import digest
 from webhook_inbox.senders.declare.validation import signs_tenant
-from webhook_inbox.tools.admin import tenants
+from webhook_inbox.tools.admin import events, tenants
 from webhook_inbox.tools.project import checks
 
 both = pytest.mark.parametrize("source", BOTH)
@@ -262,6 +263,15 @@ def test_a_job_that_is_parked_just_after_its_tenant_is_resumed_is_still_woken(in
     minutes(inbox, 1)
 
     assert statuses(inbox, "shops", "a") == ["done"]
-    inbox.clock.offset += 300
+
+    deliver(inbox, "shops", "a", "2")
+    inbox.clock.offset += 360
+    minutes(inbox, 1, process=False)
+    [job] = events.find(inbox.engine.operator, "shops", "2", "a").jobs.values()
+    inbox.engine.operator.table.put(lifecycle.park(job, inbox.clock()))  # A slow processor had seen the pause.
+    minutes(inbox, 1)
+    assert statuses(inbox, "shops", "a") == ["done", "done"]
+
+    inbox.clock.offset += 1200
     minutes(inbox, 1)
     assert not any(queue.lane.startswith("tenant") for queue in inbox.engine.operator.indexes().queues())
