@@ -16,7 +16,7 @@ class Cues:
             self._claimed_at[job.claim] = self._clock.now
         if job.replayed_at != before.replayed_at:
             self._pinned.pop((job.pk, job.handler), None)
-        if writer.role == "processor" and fact.type in ONLY_SIGNALS and job.status != "received":
+        if writer.role == "processor" and fact.type in ONLY_SIGNALS and job.status not in ("received", before.status):
             self._routed_at.setdefault(fact.pk, self._clock.now)
             for other in self._ledger.all_jobs():
                 self._check_wait(other)
