@@ -25,8 +25,7 @@ class Cues:
         self._check_wait(job)
 
     def starting(self, fact, job, event):
-        # A tenant's erasure takes its signals too.
-        cancelling = [other for other in self._cancelling(job) if "erased with its tenant" not in other.may_end]
+        cancelling = [other for other in self._cancelling(job) if not self._may_be_forgotten(job, other)]
         routed = [self._routed_at.get(other.pk, math.inf) for other in cancelling]
         claimed_at = self._claimed_at.get(job.claim, 0)
         self._require(min(routed, default=math.inf) > claimed_at, "started after it was cancelled", job)
@@ -46,8 +45,12 @@ class Cues:
         if job.awaits:
             awaited = self._awaited(job)
             has_come = any(other.pk in self._routed_at for other in awaited)
-            is_excused = any("erased" in other.may_end for other in awaited)
+            is_excused = any("erased" in other.may_end or self._may_be_forgotten(job, other) for other in awaited)
             self._require(not has_come or is_excused, "still waiting after its event came", job)
+
+    def _may_be_forgotten(self, job, other):
+        """A tenant's erasure takes the signals of its source's jobs, whichever source's event gave them."""
+        return self._ledger.records[other.pk].received_at <= self._ledger.erased_at.get((job.source, job.tenant), 0)
 
     def _route(self, job):
         return self._world.app.route(job.source, job.type, job.handler)

@@ -5,6 +5,7 @@ It notes a broken promise and does not raise, since the product would catch the 
 
 import gzip
 import json
+import math
 import re
 from base64 import b64decode
 from collections import Counter, defaultdict
@@ -99,6 +100,8 @@ class Ledger:
         self._claims, self._running, self._effects = {}, defaultdict(list), defaultdict(list)
         self._applied, self._erased_customers, self._by_plain_pk, self._to_be_erased = {}, set(), {}, []
         self._step_keys = {}
+        self.erased_at = {}
+        """By source and tenant, the latest time at which its erasure may have been requested."""
         self.removed = set()
         """The source and name of each tenant that has ever been removed."""
         world.observers.append(self._written)
@@ -208,7 +211,9 @@ class Ledger:
         self._to_be_erased += [(fact, self._clock.now) for fact in theirs() if fact.acknowledged]
         for fact in theirs():
             fact.may_end |= {"erased", "erased with its tenant"}
+        self.erased_at[source, tenant] = math.inf
         yield
+        self.erased_at[source, tenant] = self._clock.now
         for fact in theirs():
             fact.may_end |= {"erased", "erased with its tenant"}
 
