@@ -139,8 +139,11 @@ class Ledger:
         self.counts["runs for tenants"] += bool(event.tenant)
         self.counts["runs off the main thread"] += self._clock.task is not process.main
         fact.started_at.append(self._clock.now)
+        # Only a freeze takes a process past the timer that ends it, and its loop may then start a handler late.
+        if process.is_alive:
+            self.require(self._claims.get(job.claim) is process or fact.may_end, "ran unclaimed", job)
+            self._cues.starting(fact, job, event)
         self._starting(fact, job, event)
-        self._cues.starting(fact, job, event)
         subject = self._subject(event, handler)
         self.require(not any(other.is_alive for other in self._running[subject]), "two runs at once", subject)
         with self.working(event, handler), self._controls.running(fact, job, event):
@@ -163,7 +166,6 @@ class Ledger:
 
     def _starting(self, fact, job, event):
         self.require(job.status != "done" or "imported" in fact.may_end, "ran after done", job)
-        self.require(self._claims.get(job.claim) is self._clock.process or fact.may_end, "ran unclaimed", job)
         fact.runs_copy = fact.runs_copy or event.data["copy"]
         self.require(event.data == fact.payload | {"copy": fact.runs_copy}, "the payload changed", fact.id)
         if self._is_ordered(job) and event.occurred_at:
