@@ -186,7 +186,8 @@ def _secrets(target: Target) -> _Findings:
         yield "problem", f"{name} has no usable key, so it answers 503. Run {target.command(f'secret set {name}')}."
     if not missing:
         yield "ok", "Every source has a key."
-    yield from _switched_to_own_keys(target)
+    if any(source.has_tenant_keys for source in services.config.sources.values()):
+        yield from _switched_to_own_keys(target)
 
 
 def _switched_to_own_keys(target: Target) -> _Findings:
