@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 from tests.conftest import ROOT
 from tests.support import SHOP, minutes, subjects
+from tests.test_reference_pages import current
 from webhook_inbox.alerts import catalogue
 from webhook_inbox.alerts.catalogue import CATALOGUE, Entry
 from webhook_inbox.alerts.checks.facts import CHECKS, check
@@ -53,6 +54,7 @@ def test_a_new_alert_takes_one_check_and_one_entry(inbox, app, monkeypatch, own_
     )
     assert [problem.cause for problem in status(inbox.engine.operator).problems] == ["fire"]
     assert "Fire is hot." in explain("fire").output
+    assert "SOURCE is on fire" in current("alerts.md")
     on_fire.clear()
     minutes(inbox, 2)
     assert subjects(inbox) == ["Problem: shop is on fire", "Cleared: shop has been put out"]

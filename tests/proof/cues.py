@@ -24,11 +24,13 @@ class Cues:
             self._require(self._cancelling(job) and before.status != "processing", "cancelled by nothing", job)
         self._check_wait(job)
 
-    def starting(self, fact, job, event):
+    def check_not_cancelled(self, job):
         cancelling = [other for other in self._cancelling(job) if not self._may_be_forgotten(job, other)]
         routed = [self._routed_at.get(other.pk, math.inf) for other in cancelling]
         claimed_at = self._claimed_at.get(job.claim, 0)
         self._require(min(routed, default=math.inf) > claimed_at, "started after it was cancelled", job)
+
+    def starting(self, fact, job, event):
         if not self._route(job).wait_for:
             self._require(event.awaited is None, "given an event that it did not wait for", job)
             return

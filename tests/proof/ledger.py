@@ -142,8 +142,9 @@ class Ledger:
         # Only a freeze takes a process past the timer that ends it, and its loop may then start a handler late.
         if process.is_alive:
             self.require(self._claims.get(job.claim) is process or fact.may_end, "ran unclaimed", job)
-            self._cues.starting(fact, job, event)
+            self._cues.check_not_cancelled(job)
         self._starting(fact, job, event)
+        self._cues.starting(fact, job, event)
         subject = self._subject(event, handler)
         self.require(not any(other.is_alive for other in self._running[subject]), "two runs at once", subject)
         with self.working(event, handler), self._controls.running(fact, job, event):

@@ -120,9 +120,8 @@ class Shop:
     def _handler(self, name, is_async):
         """Each processor reads its handlers' signatures as it starts, and a stated one is quick to read."""
         handler = partial(self._handle_async if is_async else self._handle, name)
-        annotation = (
-            Event[dict[str, Any]] if name == "mirror" else Event
-        )  # One handler's payloads pass through pydantic.
+        # One handler's payloads pass through pydantic.
+        annotation = Event[dict[str, Any]] if name == "mirror" else Event
         event = inspect.Parameter("event", inspect.Parameter.POSITIONAL_ONLY, annotation=annotation)
         handler.__signature__ = inspect.Signature([event])
         return handler
